@@ -1,0 +1,3 @@
+"""The ways in: MCP, HTTP and the command line."""
+
+__version__ = "0.1.0"
