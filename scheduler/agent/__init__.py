@@ -1,0 +1,1 @@
+"""The agent loop, and the gate and budgets that bound it."""

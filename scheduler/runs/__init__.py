@@ -1,0 +1,1 @@
+"""A run's way from the queue to its end."""

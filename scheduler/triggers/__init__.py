@@ -1,0 +1,1 @@
+"""What starts a run when nobody asks for one."""

@@ -1,0 +1,1 @@
+"""What runs share and leave behind: the board, findings, memory and notices."""
