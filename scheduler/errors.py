@@ -29,5 +29,9 @@ class Unreachable(Exception):
         self.retry_after = retry_after
 
 
+class Offline(Unreachable):
+    """No connection could be made at all."""
+
+
 class Lost(Exception):
     """A call was sent and no answer came back, so it may or may not have taken effect."""

@@ -1,0 +1,117 @@
+"""Registered automations: which definition is in force, and what has happened to each."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+
+from storage.database import Tx, Value, containing, marks
+
+TIMETABLE = "timetable"  # signalled when a due time changes
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str
+    definition: str
+    exposed: int
+    paused_in_file: int
+    paused_by: str | None
+    removed_at: float | None
+    timetable: str | None
+    next_due: float | None
+    queued: int
+    failures: int
+    offline_since: float | None
+    offline_until: float | None
+    last_run: int | None
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.paused_in_file or self.paused_by)
+
+    @property
+    def active(self) -> bool:
+        """Whether its automatic triggers fire."""
+        return not self.paused and self.removed_at is None
+
+
+SELECT = f"SELECT {', '.join(field.name for field in fields(Entry))} FROM automations"
+
+
+def get(tx: Tx, name: str) -> Entry | None:
+    row = tx.one(f"{SELECT} WHERE name = ?", name)
+    return Entry(*row) if row else None
+
+
+def require(tx: Tx, name: str) -> Entry:
+    """An automation that a stored row names. Those are never deleted."""
+    return Entry(*tx.all(f"{SELECT} WHERE name = ?", name)[0])
+
+
+def every(tx: Tx) -> list[Entry]:
+    return [Entry(*row) for row in tx.all(f"{SELECT} WHERE removed_at IS NULL ORDER BY name")]
+
+
+def page(
+    tx: Tx, *, exposed_only: bool, among: Collection[str] | None, words: Sequence[str], after: str, limit: int
+) -> list[Entry]:
+    conditions = ["removed_at IS NULL", "name > ?", *["search LIKE ? ESCAPE '!'"] * len(words)]
+    parameters: list[Value] = [after, *map(containing, words)]
+    if exposed_only:
+        conditions.append("exposed = 1")
+    if among is not None:
+        names = ["", *among]
+        conditions.append(f"name IN ({marks(names)})")
+        parameters += names
+    rows = tx.all(f"{SELECT} WHERE {' AND '.join(conditions)} ORDER BY name LIMIT ?", *parameters, limit)
+    return [Entry(*row) for row in rows]
+
+
+def put(tx: Tx, name: str, definition: str, *, exposed: bool, search: str, paused: bool, after: Sequence[str]) -> None:
+    tx.run(
+        """INSERT INTO automations (name, definition, exposed, search, paused_in_file) VALUES (?, ?, ?, ?, ?)
+        ON CONFLICT (name) DO UPDATE SET definition = excluded.definition, exposed = excluded.exposed,
+            search = excluded.search, paused_in_file = excluded.paused_in_file, removed_at = NULL""",
+        *(name, definition, exposed, search.casefold(), paused),
+    )
+    tx.run("DELETE FROM chains WHERE follower = ?", name)
+    tx.many("INSERT INTO chains (source, follower) VALUES (?, ?)", [(source, name) for source in set(after)])
+
+
+def remove(tx: Tx, name: str) -> None:
+    tx.run("UPDATE automations SET removed_at = ?, exposed = 0 WHERE name = ?", tx.now, name)
+
+
+def followers(tx: Tx, source: str) -> list[Entry]:
+    rows = tx.all(f"{SELECT} WHERE name IN (SELECT follower FROM chains WHERE source = ?) ORDER BY name", source)
+    return [Entry(*row) for row in rows]
+
+
+def set_paused_by(tx: Tx, name: str, by: str | None) -> None:
+    tx.run("UPDATE automations SET paused_by = ?, failures = 0 WHERE name = ?", by, name)
+
+
+def set_failures(tx: Tx, name: str, failures: int) -> None:
+    tx.run("UPDATE automations SET failures = ? WHERE name = ?", failures, name)
+
+
+def set_offline(tx: Tx, name: str, since: float | None, until: float | None) -> None:
+    tx.run("UPDATE automations SET offline_since = ?, offline_until = ? WHERE name = ?", since, until, name)
+
+
+def plan(tx: Tx, name: str, timetable: str | None, next_due: float | None) -> None:
+    sql = "UPDATE automations SET timetable = ?, next_due = ?, planned_at = ? WHERE name = ?"
+    tx.run(sql, timetable, next_due, tx.now, name)
+    tx.signal(TIMETABLE)
+
+
+def due(tx: Tx, by: float, limit: int) -> list[Entry]:
+    return [Entry(*row) for row in tx.all(f"{SELECT} WHERE next_due <= ? ORDER BY next_due LIMIT ?", by, limit)]
+
+
+def next_due(tx: Tx) -> float | None:
+    instant: float | None = tx.value("SELECT MIN(next_due) FROM automations WHERE next_due IS NOT NULL")
+    return instant
+
+
+def planned_after(tx: Tx, instant: float) -> list[Entry]:
+    return [Entry(*row) for row in tx.all(f"{SELECT} WHERE planned_at > ? AND next_due IS NOT NULL", instant)]

@@ -1,0 +1,254 @@
+"""Runs. Every change of status goes through `move`, which names the state and attempt that it expects."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum, StrEnum
+from typing import Literal
+
+from storage.database import Row, Tx, Value, marks
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    AWAITING_INPUT = "awaiting_input"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    CANCELLED = "cancelled"
+
+
+class Outcome(StrEnum):
+    """From best to worst, for a crew: one member's work is a result even if another found nothing."""
+
+    NOTHING_FOUND = "nothing_found"
+    DONE = "done"
+    NEEDS_DECISION = "needs_decision"
+    UNREPORTED = "unreported"
+    SOURCE_UNREACHABLE = "source_unreachable"
+    FAILED = "failed"
+
+
+class Trigger(StrEnum):
+    MANUAL = "manual"
+    SCHEDULE = "schedule"
+    WEBHOOK = "webhook"
+    AFTER = "after"
+
+
+class Priority(IntEnum):
+    RESUMED = 0
+    MANUAL = 1
+    AUTOMATIC = 2
+
+
+TextName = Literal["context", "input", "output"]
+UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.AWAITING_INPUT)
+ANY_RUN = "runs"  # signalled when any run changes its status
+
+
+class Superseded(Exception):
+    """The run is no longer in the state that this change expected."""
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    id: int
+    automation: str
+    definition: str
+    trigger: str
+    started_by: str
+    caller: str | None
+    dry_run: int
+    priority: int
+    created_at: float
+    deadline: float | None
+    occurrence: float | None
+    issue: int | None
+    status: str
+    attempt: int
+    stalls: int
+    begun: int
+    alone: int
+    observing: int
+    cancelled_by: str | None
+    outcome: str | None
+    reason: str | None
+    message: str | None
+    started_at: float | None
+    finished_at: float | None
+    steps: int
+    input_tokens: int
+    output_tokens: int
+    usd: float | None
+    seconds: float
+
+    @property
+    def label(self) -> str:
+        return label(self.id)
+
+    @property
+    def automatic(self) -> bool:
+        return self.caller is None
+
+    @property
+    def counts(self) -> bool:
+        return not self.dry_run and self.outcome in (Outcome.DONE, Outcome.NOTHING_FOUND, Outcome.NEEDS_DECISION)
+
+
+COLUMNS = ", ".join(field.name for field in fields(Run))
+SELECT = f"SELECT {COLUMNS} FROM runs"
+
+
+def label(run_id: int) -> str:
+    """A run's id as users see it."""
+    return f"r{run_id}"
+
+
+def status_topic(run_id: int) -> str:
+    return f"run:{run_id}"
+
+
+def cancel_topic(run_id: int) -> str:
+    return f"cancel:{run_id}"
+
+
+def insert(tx: Tx, automation: str, **columns: Value) -> Run | None:
+    """A new queued run, or None if its occurrence already has one."""
+    values = [automation, Status.QUEUED, tx.now, *columns.values()]
+    row = tx.one(
+        f"""INSERT INTO runs (automation, status, created_at, {", ".join(columns)}) VALUES ({marks(values)})
+        ON CONFLICT DO NOTHING RETURNING {COLUMNS}""",
+        *values,
+    )
+    if row is None:
+        return None
+    tx.run("UPDATE automations SET queued = queued + 1, last_run = ? WHERE name = ?", row[0], automation)
+    tx.signal(ANY_RUN)
+    return Run(*row)
+
+
+def update(tx: Tx, run: Run, **columns: Value) -> Run:
+    """Change a run, if it still has the status and the attempt that `run` shows."""
+    row = tx.one(
+        f"UPDATE runs SET {' = ?, '.join(columns)} = ? WHERE id = ? AND status = ? AND attempt = ? RETURNING {COLUMNS}",
+        *(*columns.values(), run.id, run.status, run.attempt),
+    )
+    if row is None:
+        raise Superseded(run.label)
+    return Run(*row)
+
+
+def move(tx: Tx, run: Run, status: Status, **columns: Value) -> Run:
+    moved = update(tx, run, status=status, **columns)
+    if change := (status == Status.QUEUED) - (run.status == Status.QUEUED):
+        tx.run("UPDATE automations SET queued = queued + ? WHERE name = ?", change, run.automation)
+    tx.signal(ANY_RUN)
+    if status != Status.RUNNING:
+        tx.signal(status_topic(run.id))
+    return moved
+
+
+def _runs(rows: list[Row]) -> list[Run]:
+    return [Run(*row) for row in rows]
+
+
+def get(tx: Tx, run_id: int) -> Run | None:
+    row = tx.one(f"{SELECT} WHERE id = ?", run_id)
+    return Run(*row) if row else None
+
+
+def head(tx: Tx, automation: str) -> Run | None:
+    """The queued run that this automation would start next."""
+    row = tx.one(f"{SELECT} WHERE automation = ? AND status = 'queued' ORDER BY priority, id LIMIT 1", automation)
+    return Run(*row) if row else None
+
+
+def running(tx: Tx) -> list[Run]:
+    return _runs(tx.all(f"{SELECT} WHERE status = 'running' ORDER BY id"))
+
+
+def is_running(tx: Tx, automation: str) -> bool:
+    return tx.one("SELECT 1 FROM runs WHERE automation = ? AND status = 'running' LIMIT 1", automation) is not None
+
+
+def count(tx: Tx, status: Status) -> int:
+    number: int = tx.value(f"SELECT COUNT(*) FROM runs WHERE status = '{status}'")
+    return number
+
+
+def overdue(tx: Tx, limit: int) -> list[Run]:
+    sql = f"{SELECT} WHERE deadline <= ? AND status <> 'running' ORDER BY deadline LIMIT ?"
+    return _runs(tx.all(sql, tx.now, limit))
+
+
+def abandoned(tx: Tx, removed_by: float, limit: int) -> list[Run]:
+    """Unfinished runs, not yet told to stop, of automations that were removed by then."""
+    return _runs(
+        tx.all(
+            f"""{SELECT} WHERE automation IN (SELECT name FROM automations WHERE removed_at <= ?)
+            AND status IN ('queued', 'running', 'awaiting_input') AND cancelled_by IS NULL LIMIT ?""",
+            *(removed_by, limit),
+        )
+    )
+
+
+def of_issue(tx: Tx, issue: int) -> list[Run]:
+    return _runs(tx.all(f"{SELECT} WHERE issue = ? ORDER BY id", issue))
+
+
+def page(
+    tx: Tx,
+    *,
+    automation: str | None = None,
+    exposed_only: bool = False,
+    among: Collection[str] | None = None,
+    status: str | None = None,
+    since: float | None = None,
+    before: int | None = None,
+    limit: int,
+) -> list[Run]:
+    """Runs, the newest first."""
+    filters: dict[str, Value] = {"automation = ?": automation, "status = ?": status}
+    filters |= {"created_at >= ?": since, "id < ?": before}
+    conditions = [condition for condition, value in filters.items() if value is not None]
+    parameters: list[Value] = [value for value in filters.values() if value is not None]
+    if exposed_only:
+        conditions.append("EXISTS (SELECT 1 FROM automations WHERE name = automation AND exposed = 1)")
+    if among is not None:
+        names = ["", *among]
+        conditions.append(f"automation IN ({marks(names)})")
+        parameters += names
+    where = " AND ".join(conditions) or "1 = 1"
+    return _runs(tx.all(f"{SELECT} WHERE {where} ORDER BY id DESC LIMIT ?", *parameters, limit))
+
+
+def briefly(tx: Tx, run_ids: Sequence[int]) -> list[Row]:
+    """The id, status, outcome and end of each of these runs."""
+    ids = [0, *run_ids]
+    return tx.all(f"SELECT id, status, outcome, finished_at FROM runs WHERE id IN ({marks(ids)})", *ids)
+
+
+def prune(tx: Tx, before: float, limit: int) -> int:
+    """Delete runs that finished before then, with their texts and steps."""
+    newer = tx.value("SELECT id FROM runs WHERE created_at >= ? ORDER BY id LIMIT 1", before)
+    oldest = "SELECT id FROM runs WHERE id < ? AND finished_at < ? ORDER BY id LIMIT ?"
+    return tx.run(f"DELETE FROM runs WHERE id IN ({oldest})", newer or 2**62, before, limit)
+
+
+def set_text(tx: Tx, run_id: int, name: TextName, text: str) -> None:
+    tx.run(
+        """INSERT INTO run_texts (run_id, name, text) VALUES (?, ?, ?)
+        ON CONFLICT (run_id, name) DO UPDATE SET text = excluded.text""",
+        *(run_id, name, text),
+    )
+
+
+def texts(tx: Tx, run_id: int) -> dict[TextName, str]:
+    return dict(tx.all("SELECT name, text FROM run_texts WHERE run_id = ?", run_id))
+
+
+def text(tx: Tx, run_id: int, name: TextName, offset: int = 0, length: int = 2**30) -> str | None:
+    sql = "SELECT substr(text, CAST(? AS INTEGER), CAST(? AS INTEGER)) FROM run_texts WHERE run_id = ? AND name = ?"
+    part: str | None = tx.value(sql, offset + 1, length, run_id, name)
+    return part
