@@ -9,7 +9,7 @@ _MOST_CHUNKS_IN_A_PIPE = 16
 
 
 class Reader:
-    """Owns `fd`, and hands whatever arrives on it to `receive`."""
+    """Owns `fd`, and hands whatever arrives on it to `receive`, and at its end an empty chunk."""
 
     def __init__(self, fd: int, receive: Callable[[bytes], None]) -> None:
         self._fd: int | None = fd
@@ -32,10 +32,9 @@ class Reader:
             chunk = os.read(self._fd, _CHUNK_BYTES)
         except BlockingIOError:
             return False
-        if chunk:
-            self._receive(chunk)
-        else:
+        if not chunk:
             self._release()
+        self._receive(chunk)
         return bool(chunk)
 
     def _release(self) -> None:

@@ -1,6 +1,7 @@
 """Child processes that cannot outlive their purpose or the daemon. Each leads a process group known to the reaper."""
 
 import asyncio
+import errno
 import itertools
 import logging
 import os
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _PYTHON = (sys.executable, "-I", "-S")
 _GRACE_SECONDS = 1.0  # between SIGTERM and SIGKILL: enough to remove a lock file, and a cancel still takes under 2 s
-_DYING_SECONDS = 0.25  # bounded, since a group also counts the dead whom nobody has collected
+_DYING_SECONDS = 0.25  # bounded, since a process that is stuck in the kernel may never die
 _RESTART_SECONDS = 1.0
 _SHIM_CHECK_SECONDS = 0.25
 _YOUNG_SECONDS = 1.0
@@ -112,7 +113,7 @@ class Processes:
         try:
             if not child.exited.done():
                 signal_group(child.pid, signal.SIGTERM)
-                await _while(lambda: signal_group(child.pid, 0), _GRACE_SECONDS)
+                await _while(lambda: self._reaches(child.pid, 0, child.started), _GRACE_SECONDS)
         finally:
             try:
                 await self._kill(child.pid, child.mark, child.started)
@@ -158,7 +159,7 @@ class Processes:
 
     async def _kill(self, group: int, mark: str, started: float) -> None:
         def any_left() -> bool:
-            members = signal_group(group, signal.SIGKILL)
+            members = self._reaches(group, signal.SIGKILL, started)
             return (reaper.HAS_PROC and reaper.kill_marked(mark, self._suspects(group, started))) or members
 
         try:
@@ -166,6 +167,14 @@ class Processes:
         finally:
             self._groups.discard(group)
             self._reaper.tell(b"-%d\n" % group)
+
+    def _reaches(self, group: int, number: int, started: float) -> bool:
+        """Signal the group, and tell whether any of it still lives."""
+        if not signal_group(group, number):
+            return False
+        return not reaper.HAS_PROC or any(
+            reaper.lives_in(group, pid) for pid in (group, *self._suspects(group, started))
+        )
 
     def _suspects(self, pid: int, started: float) -> Iterable[int]:
         """The processes that may descend from `pid`.
@@ -204,6 +213,8 @@ class _Reaper:
     def _start(self) -> None:
         theirs, ours = os.pipe()
         try:
+            os.set_blocking(ours, False)
+            os.write(ours, b"".join(b"+%d\n" % group for group in self._groups))
             self._process = subprocess.Popen(
                 (*_PYTHON, reaper.__file__, self._mark),
                 stdin=theirs,
@@ -218,11 +229,8 @@ class _Reaper:
             raise
         finally:
             os.close(theirs)
-        os.set_blocking(ours, False)
         self._pipe: int | None = ours
         self._exited = _exit_of(self._process)
-        for group in self._groups:
-            self.tell(b"+%d\n" % group)
 
     def _hang_up(self) -> None:
         if self._pipe is not None:
@@ -294,4 +302,5 @@ def _why_not_started(error: OSError | ValueError, program: str, cwd: str | None)
         return f"The program '{program}' was not found. Install it, or give its full path."
     if isinstance(error, PermissionError):
         return f"'{program}' may not be run. Make it executable (chmod +x), or name its interpreter first."
-    return f"'{program}' cannot be started: {error.strerror}."
+    cure = " If it is a script, begin it with a line such as #!/bin/sh." if error.errno == errno.ENOEXEC else ""
+    return f"'{program}' cannot be started: {error.strerror}.{cure}"

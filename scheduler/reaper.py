@@ -57,9 +57,21 @@ def kill_marked(mark: str, pids: Iterable[int]) -> bool:
     return again
 
 
+def lives_in(group: int, pid: int) -> bool:
+    """Signals still reach the dead whom nobody has collected, and in a container perhaps nobody will."""
+    try:
+        return os.getpgid(pid) == group and _status(pid)[0] != b"Z"
+    except (OSError, IndexError):
+        return False
+
+
+def _status(pid: int) -> list[bytes]:
+    return (read_proc(f"{pid}/stat") or b"").rpartition(b")")[2].split()
+
+
 def _is_loading(pid: int) -> bool:
     """In the middle of exec a process has memory but no code yet, and its environment reads as empty."""
-    fields = (read_proc(f"{pid}/stat") or b"").rpartition(b")")[2].split()
+    fields = _status(pid)
     return bool(fields) and fields[20] != b"0" and fields[23] == b"0"
 
 
