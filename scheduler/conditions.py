@@ -1,0 +1,99 @@
+"""Conditions (CEL) and paths (JMESPath). Each library is imported when it is first needed."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, cast
+
+from pydantic import JsonValue
+
+if TYPE_CHECKING:
+    from cel import Program
+    from jmespath.parser import ParsedResult
+
+MAX_SOURCE_LENGTH = 4000
+
+# CEL reports these among a program's variables: the names that a macro binds, and the names of types.
+_BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)")
+_TYPES = frozenset({"bool", "bytes", "double", "int", "list", "map", "null_type", "optional", "string", "type", "uint"})
+
+
+class ConditionError(ValueError):
+    """A condition or a path cannot be read, or cannot be evaluated on this value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    source: str
+    variables: frozenset[str]
+    _program: "Program" = field(repr=False, compare=False)
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def parse(source: str, over: tuple[str, ...] | None = None) -> "Condition":
+        """With `over`, a condition that names any other variable is refused."""
+        import cel
+
+        _check_length(source)
+        try:
+            program = cel.compile(source)
+        except ValueError as error:
+            raise ConditionError(
+                f"{source!r} is not a CEL condition: {_gist(error)}. Compare with ==, and combine with && and ||."
+            ) from None
+        named = frozenset(name for name in program.variables() if name.isidentifier())
+        variables = named - _TYPES - set(_BOUND.findall(source))
+        if over is not None and (unknown := sorted(variables - set(over))):
+            raise ConditionError(
+                f"The condition names '{unknown[0]}', but knows only {', '.join(over)}. "
+                f"Write {over[0]}.{unknown[0]} for a field, or put text in quotes."
+            )
+        return Condition(source, variables, program)
+
+    def holds(self, **variables: object) -> bool:
+        try:
+            result = self._program.execute(variables)
+        except Exception as error:  # the library raises a different built-in error for each kind of failure
+            cause = f"there is no field {error}" if isinstance(error, KeyError) else _gist(error)
+            cure = " Test with has(...) for a field that may be missing." if isinstance(error, KeyError) else ""
+            raise ConditionError(f"The condition {self.source!r} cannot be evaluated: {cause}.{cure}") from None
+        if not isinstance(result, bool):
+            raise ConditionError(f"The condition {self.source!r} gives neither true nor false. Add a comparison.")
+        return result
+
+
+@dataclass(frozen=True, slots=True)
+class JsonPath:
+    source: str
+    _parsed: "ParsedResult" = field(repr=False, compare=False)
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def parse(source: str) -> "JsonPath":
+        import jmespath
+
+        _check_length(source)
+        try:
+            return JsonPath(source, jmespath.compile(source))
+        except (ValueError, RecursionError):
+            raise ConditionError(
+                f"{source!r} is not a JMESPath path. Write it like issue.labels[0].name, "
+                'with double quotes around a key that has other characters than letters, digits and _: "x-id".'
+            ) from None
+
+    def find(self, value: JsonValue) -> JsonValue:
+        """What is at the path, or None if nothing is."""
+        try:
+            return cast(JsonValue, self._parsed.search(value))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ConditionError(f"The path {self.source!r} cannot be followed: {_gist(error)}.") from None
+
+
+def _check_length(source: str) -> None:
+    if len(source) > MAX_SOURCE_LENGTH:
+        raise ConditionError(f"The expression is longer than the limit of {MAX_SOURCE_LENGTH} characters. Shorten it.")
+
+
+def _gist(error: Exception) -> str:
+    """Libraries quote the whole expression or value, which may be megabytes."""
+    return str(error).rpartition("ERROR: <input>:")[2].partition("\n")[0][:200].rstrip(".")
