@@ -131,7 +131,8 @@ def quick_cron(days: Iterable[str], time: str, hours: Iterable[int] = ()) -> str
     for each in chosen:
         if each not in HOUR.values:
             raise HOUR.refusal(str(each))
-    weekdays = values(WEEKDAY, ",".join(DAY_GROUPS.get(day.strip().lower(), day) for day in days) or "*")
+    terms = [DAY_GROUPS.get(day.strip().lower(), day) for day in days] or ["*"]
+    weekdays = values(WEEKDAY, ",".join(terms))
     names = "*" if len(weekdays) == 7 else ",".join(_day_names(weekdays))
     return f"{minute} {','.join(map(str, chosen))} * * {names}"
 

@@ -181,7 +181,7 @@ def values(field: Field, text: str) -> tuple[int, ...]:
     if len(text) > LONGEST:
         raise field.refusal(text)
     found: set[int] = set()
-    for term in re.sub(r"\s", "", text).lower().replace("\N{EN DASH}", "-").split(","):
+    for term in map(str.strip, text.lower().replace("\N{EN DASH}", "-").split(",")):
         found.update([LAST] if field is DAY and term == "l" else field.expand(term))
     return tuple(sorted(found))
 
