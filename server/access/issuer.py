@@ -1,0 +1,81 @@
+"""The address under which this instance is an OAuth server, and what it publishes there."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from pydantic import JsonValue
+
+from scheduler.errors import NotReady
+from scheduler.service.access import base_url
+from scheduler.service.core import Core
+
+LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1", "[::1]"})
+SCOPE = "agents"
+MCP_PATH = "/mcp"
+RESOURCE_DOCUMENT = "/.well-known/oauth-protected-resource"
+SERVER_DOCUMENT = "/.well-known/oauth-authorization-server"
+
+
+@dataclass(frozen=True, slots=True)
+class Issuer:
+    url: str
+
+    @classmethod
+    def of(cls, core: Core) -> "Issuer | None":
+        """None while OAuth is off. It is worked out for each request, since `public_url` can change meanwhile."""
+        try:
+            return cls.at(base_url(core) or "")
+        except NotReady:
+            return None
+
+    @classmethod
+    def at(cls, address: str) -> "Issuer | None":
+        parts = urlsplit(address)
+        if parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK):
+            return cls(_canonical(address))
+        return None
+
+    @property
+    def audience(self) -> str:
+        return self.url + MCP_PATH
+
+    def serves(self, resource: str | None) -> bool:
+        """Whether a client that asks for `resource` means this server. Older clients name none, or the bare origin."""
+        try:
+            return not resource or _canonical(resource) in (self.audience, self.url)
+        except ValueError:
+            return False
+
+    def resource_document(self, path: str) -> dict[str, JsonValue]:
+        return {
+            "resource": self.url + path,
+            "resource_name": "Watchbill",
+            "authorization_servers": [self.url],
+            "scopes_supported": [SCOPE],
+            "bearer_methods_supported": ["header"],
+        }
+
+    def server_document(self) -> dict[str, JsonValue]:
+        methods: JsonValue = ["client_secret_post", "client_secret_basic", "none"]
+        return {
+            "issuer": self.url,
+            "authorization_endpoint": f"{self.url}/authorize",
+            "token_endpoint": f"{self.url}/token",
+            "registration_endpoint": f"{self.url}/register",
+            "revocation_endpoint": f"{self.url}/revoke",
+            "scopes_supported": [SCOPE, "offline_access"],
+            "response_types_supported": ["code"],
+            "response_modes_supported": ["query"],
+            "grant_types_supported": ["authorization_code", "refresh_token"],
+            "code_challenge_methods_supported": ["S256"],
+            "token_endpoint_auth_methods_supported": methods,
+            "revocation_endpoint_auth_methods_supported": methods,
+            "client_id_metadata_document_supported": True,
+            "authorization_response_iss_parameter_supported": True,
+        }
+
+
+def _canonical(address: str) -> str:
+    parts = urlsplit(address)
+    host = parts.netloc.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
+    return parts._replace(netloc=host, path=parts.path.rstrip("/")).geturl()
