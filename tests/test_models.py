@@ -12,7 +12,7 @@ from scheduler.agent.conversation import Call, Rejected
 from scheduler.agent.models import Models
 from scheduler.config.environment import Environment
 from scheduler.config.settings import Model
-from scheduler.errors import NotReady, Unreachable
+from scheduler.errors import NotReady, Offline, Unreachable
 from scheduler.processes import Processes
 from tests.support.provider import HANG_UP, TRICKLE, Provider, Raw, Reply, chat_completion
 
@@ -131,11 +131,14 @@ async def test_a_free_form_object_argument_stays_free(provider, begin, kind):
 
 @every_api
 async def test_a_reply_is_limited_to_the_budget_that_is_left_and_to_what_a_model_can_write(provider, begin, kind):
-    provider.will(Reply("And so", cut=True), LOOK)
+    provider.will(Reply("And so", cut=True), LOOK, LOOK)
     assert (await ask(await begin(kind), max_tokens=700)).cut
     await ask(await begin(kind), max_tokens=500_000)
-    small, large = ([v for k, v in request.body.items() if k.startswith("max_")] for request in provider.requests)
-    assert small == [700]
+    await ask(await begin(kind, max_tokens=20_000), max_tokens=500_000)
+    small, large, chosen = (
+        [v for k, v in request.body.items() if k.startswith("max_")] for request in provider.requests
+    )
+    assert (small, chosen) == ([700], [20_000])
     assert large in ([8_000], [16_000])
 
 
@@ -204,7 +207,14 @@ async def test_an_unknown_price_is_none(provider, begin, kind, name):
     assert [(await ask(await begin(kind, name=name))).usd for _ in range(2)] == [None, None]
 
 
-@pytest.mark.parametrize(("price", "usd"), [({"input": 2, "output": 50}, 0.0025), ({"input": 0, "output": 0}, 0)])
+@pytest.mark.parametrize(
+    ("price", "usd"),
+    [
+        ({"input": 2, "output": 50}, 0.0025),
+        ({"input": 2, "cached_input": 1, "output": 50}, 0.0021),
+        ({"input": 0, "output": 0}, 0),
+    ],
+)
 async def test_the_owners_price_wins_over_the_published_one(provider, begin, price, usd):
     provider.will(Reply("Hi.", usage=(1000, 400, 10)))
     assert (await ask(await begin("anthropic", usd_per_million=price))).usd == usd
@@ -234,6 +244,7 @@ async def test_a_passing_failure_is_not_retried_here_and_the_same_request_can_be
         with pytest.raises(Unreachable, match=words) as caught:
             await ask(conversation)
         assert (caught.value.retry_after, len(provider.requests)) == (retry_after, count)
+        assert not isinstance(caught.value, Offline)
         assert len(str(caught.value)) < 700
 
     provider.will(LOOK)
@@ -248,10 +259,10 @@ async def test_a_provider_that_trickles_runs_into_the_timeout(provider, begin, k
         await ask(await begin(kind), timeout=0.1)
 
 
-async def test_a_server_that_is_not_running_is_unreachable(begin):
+async def test_a_server_that_is_not_running_is_offline(begin):
     with socket.socket() as unopened:
         unopened.bind(("127.0.0.1", 0))
-        with pytest.raises(Unreachable, match="openai-compatible:gpt-4o"):
+        with pytest.raises(Offline, match=r"openai-compatible:gpt-4o at 127\.0\.0\.1:"):
             await ask(await begin(base_url=f"http://127.0.0.1:{unopened.getsockname()[1]}"))
 
 

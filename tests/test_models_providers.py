@@ -11,6 +11,7 @@ import pytest
 from scheduler.agent import providers
 from scheduler.agent.models import Models
 from scheduler.config.environment import Environment
+from scheduler.config.providers import PROVIDERS
 from scheduler.config.settings import Model
 from scheduler.errors import NotReady
 from scheduler.processes import Processes
@@ -34,7 +35,7 @@ async def models(tmp_path):
 
 def test_no_sdk_is_imported_until_a_model_is_used():
     code = (
-        "import sys, pathlib, scheduler.agent.models, scheduler.agent.conversation, server.cli.login\n"
+        "import sys, pathlib, scheduler.agent.models, scheduler.agent.conversation\n"
         "from scheduler.agent import providers\n"
         "providers.found(providers.Environment.read(pathlib.Path('/nowhere/config.toml')))\n"
         "print(*sorted({'pydantic_ai', 'openai', 'anthropic', 'claude_agent_sdk'} & set(sys.modules)))"
@@ -52,7 +53,6 @@ def test_no_sdk_is_imported_until_a_model_is_used():
         ({"provider": "openai", "api_key": "${MY_KEY}"}, "OPENAI_API_KEY=other\n", r"MY_KEY.*\.env"),
         ({"provider": "ollama"}, "OLLAMA_BASE_URL=127.0.0.1:11434\n", "starts with http://"),
         ({"provider": "vllm"}, "", "needs a base_url"),
-        ({"provider": "antropic"}, "", "Did you mean 'anthropic'"),
         ({"provider": "openai-chatgpt"}, "", "watchbill login chatgpt"),
         ({"provider": "cohere"}, "CO_API_KEY=key\n", r"pydantic-ai-slim\[cohere\]"),
         ({"provider": "google"}, "GEMINI_API_KEY=key\n", r"pydantic-ai-slim\[google\]"),
@@ -71,7 +71,7 @@ async def test_what_is_missing_is_named_with_its_cure(
 
 async def test_every_provider_that_needs_no_extra_is_set_up_from_the_env_file_alone(models, environment):
     before = dict(os.environ)
-    for name, provider in providers.PROVIDERS.items():
+    for name, provider in PROVIDERS.items():
         if provider.sdk in ("openai", "anthropic") and not provider.sign_in:
             dotenv = "OPENAI_API_VERSION=2026-01-01\n" + "".join(f"{key}=the-key\n" for key in provider.keys[-1:])
             model = Model(provider=name, name="maker/some-model", base_url="http://127.0.0.1:9/openai/v1")

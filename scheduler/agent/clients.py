@@ -8,7 +8,8 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import Provider, infer_provider_class
 
-from scheduler.agent.providers import PROVIDERS, Access
+from scheduler.agent.providers import Access
+from scheduler.config.providers import PROVIDERS
 from scheduler.errors import NotReady
 
 # Given no key, an SDK takes one from the process's environment, and would send OpenAI's to somebody else's server.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 from pydantic import JsonValue
 from pydantic_core import from_json
 
+from scheduler.config.providers import PROVIDERS
 from scheduler.tools.tool import Arguments
 
 # pydantic_ai takes a second to import, so the methods import it: by then, opening the endpoint has loaded it.
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage, ModelRequestPart, ModelResponse
 
     from scheduler.agent.endpoint import Endpoint
-    from scheduler.config.settings import Price
+    from scheduler.config.settings import Model
 
 # Prose has about four characters to a token and JSON three. An estimate for a budget should err on the high side.
 CHARACTERS_PER_TOKEN = 3
@@ -58,10 +59,11 @@ class Turn:
 class Conversation:
     """For more than one request, use it in `async with`: `claude` then keeps its process, and so its prompt cache."""
 
-    def __init__(self, endpoint: Endpoint, price: Price | None, instructions: str, tools: Sequence[Offered]) -> None:
+    def __init__(self, endpoint: Endpoint, model: Model, instructions: str, tools: Sequence[Offered]) -> None:
         self._endpoint = endpoint
         self._client = endpoint.client
-        self._price = price
+        self._price = model.usd_per_million
+        self._max_tokens = model.max_tokens or PROVIDERS[model.provider].max_tokens
         self._tools = tools
         self._parameters = endpoint.parameters(instructions, tools)
         self._history: list[ModelMessage] = []
@@ -106,6 +108,7 @@ class Conversation:
 
         from scheduler.agent.replies import dump
 
+        max_tokens = min(max_tokens, self._max_tokens)
         messages = [*self._history, ModelRequest(self._unanswered)]
         response = await self._endpoint.request(self._client, messages, self._parameters, max_tokens, timeout)
         self._estimate_unreported_usage(response)
@@ -133,8 +136,10 @@ class Conversation:
     def _usd(self, response: ModelResponse) -> float | None:
         if self._price is None:
             return self._endpoint.published_price(response)
-        usage = response.usage
-        return (usage.input_tokens * self._price.input + usage.output_tokens * self._price.output) / 1_000_000
+        price, usage = self._price, response.usage
+        cached = 0 if price.cached_input is None else min(usage.cache_read_tokens, usage.input_tokens)
+        reading = (usage.input_tokens - cached) * price.input + cached * (price.cached_input or 0)
+        return (reading + usage.output_tokens * price.output) / 1_000_000
 
 
 def _length(response: ModelResponse) -> int:

@@ -16,8 +16,9 @@ from pydantic_core import from_json, to_json
 
 from scheduler.agent.conversation import Offered, Rejected
 from scheduler.agent.failures import explain, quote
-from scheduler.agent.providers import PROVIDERS, Access
+from scheduler.agent.providers import Access
 from scheduler.agent.replies import mend
+from scheduler.config.providers import PROVIDERS
 from scheduler.errors import NotReady, Unreachable
 
 MIN_REPLY_TOKENS = 16  # OpenAI refuses less
@@ -27,7 +28,6 @@ class Endpoint:
     def __init__(self, access: Access, client: Model) -> None:
         self.client = client
         self._access = access
-        self._provider = PROVIDERS[access.provider]
         self._settings = _settings(client)
         self._unpriced: set[str | None] = set()
         # The client would rewrite every tool's schema into its provider's dialect on every request. Do it once.
@@ -62,14 +62,13 @@ class Endpoint:
         max_tokens: int,
         timeout: float,
     ) -> ModelResponse:
-        max_tokens = max(MIN_REPLY_TOKENS, min(max_tokens, self._provider.max_tokens))
         try:
             # An HTTP timeout restarts with every byte, so it would never stop a provider that trickles.
             async with asyncio.timeout(timeout):
                 response = await model_request(
                     client,
                     messages,
-                    model_settings={**self._settings, "max_tokens": max_tokens},
+                    model_settings={**self._settings, "max_tokens": max(max_tokens, MIN_REPLY_TOKENS)},
                     model_request_parameters=parameters,
                     instrument=False,
                 )
@@ -87,7 +86,7 @@ class Endpoint:
         return response
 
     def published_price(self, response: ModelResponse) -> float | None:
-        if self._provider.sign_in:
+        if PROVIDERS[self._access.provider].sign_in:
             return None  # a subscription is not billed at the API's prices
         if response.usage.cost is not None:
             return float(response.usage.cost)

@@ -1,10 +1,13 @@
 """What a failed request to a model means: wait (Unreachable), correct the set-up (NotReady) or give up (Rejected)."""
 
+from urllib.parse import urlsplit
+
 from pydantic_ai import exceptions
 
 from scheduler.agent.conversation import Rejected
-from scheduler.agent.providers import PROVIDERS, Access
-from scheduler.errors import NotReady, Unreachable
+from scheduler.agent.providers import Access
+from scheduler.config.providers import PROVIDERS
+from scheduler.errors import NotReady, Offline, Unreachable
 
 MAX_QUOTED_CHARACTERS = 500
 PASSING_STATUSES = (408, 409, 429)
@@ -34,6 +37,9 @@ def explain(error: Exception, access: Access) -> Exception:
         return Rejected(f"The run no longer fits the context of {access} ({said}). Give it less to read.")
     if status not in PASSING_STATUSES and (isinstance(error, exceptions.ModelRequestRejectedError) or 0 < status < 500):
         return Rejected(f"The model {access} refused the request ({said}).")
+    if isinstance(error, exceptions.ModelConnectionError) and error.phase == "connect":
+        server = f" at {urlsplit(access.url).netloc.rpartition('@')[2]}" if access.url else ""
+        return Offline(f"No connection could be made to the model {access}{server}. Is it running, and the network up?")
     return Unreachable(f"The model {access} is not answering ({said}).", error.retry_after)
 
 

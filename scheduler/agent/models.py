@@ -13,7 +13,7 @@ from scheduler.agent import providers
 from scheduler.agent.claude import checked_claude
 from scheduler.agent.conversation import Conversation, Offered
 from scheduler.config.environment import Environment
-from scheduler.config.settings import Model, Price
+from scheduler.config.settings import Model
 from scheduler.errors import NotReady
 from scheduler.processes import Processes
 
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Link:
-    """A model that is ready to be asked, at the price that its owner gave it."""
+    """A model that is ready to be asked."""
 
     endpoint: Endpoint
-    price: Price | None
+    model: Model
 
     def converse(self, instructions: str, tools: Sequence[Offered]) -> Conversation:
-        return Conversation(self.endpoint, self.price, instructions, tools)
+        return Conversation(self.endpoint, self.model, instructions, tools)
 
     async def probe(self) -> None:
         """Spend a few tokens to prove that the key and the model's name are good. Raises as `ask` does."""
@@ -59,7 +59,7 @@ class Models:
             async with self._opening:
                 if access not in self._endpoints:
                     self._endpoints[access] = await self._open(access)
-        return Link(self._endpoints[access], model.usd_per_million)
+        return Link(self._endpoints[access], model)
 
     async def _open(self, access: providers.Access) -> Endpoint:
         if lack := await asyncio.to_thread(providers.lacking, access.provider, self._data_dir):
