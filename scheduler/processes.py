@@ -208,7 +208,8 @@ class _Reaper:
     async def close(self) -> None:
         self._keeper.cancel()
         self._hang_up()
-        await asyncio.wait([self._exited, self._keeper])
+        await asyncio.wait([self._keeper])
+        await asyncio.shield(self._exited)
 
     def _start(self) -> None:
         theirs, ours = os.pipe()
