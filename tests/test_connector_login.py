@@ -10,10 +10,10 @@ import pytest
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from mcp.shared.auth import OAuthToken
-from scheduler.config.environment import Environment
-from scheduler.config.settings import Connector
 from starlette.responses import Response
 
+from scheduler.config.environment import Environment
+from scheduler.config.settings import Connector
 from scheduler.errors import NotReady, Unreachable
 from scheduler.processes import Processes
 from scheduler.tools.connectors import Connectors

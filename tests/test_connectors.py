@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 import uvloop
+from starlette.responses import Response
+
 from scheduler.config.environment import Environment
 from scheduler.config.settings import Connector
 from scheduler.config.values import Effect
-from starlette.responses import Response
-
-from scheduler.errors import Lost, NotReady, Unreachable
+from scheduler.errors import Lost, NotReady, Offline, Unreachable
 from scheduler.processes import Processes
 from scheduler.tools.connectors import Connectors
 from scheduler.tools.tool import MAX_RESULT_BYTES, Result
@@ -187,6 +187,11 @@ async def test_a_death_during_a_call_loses_the_call_and_never_repeats_it(local):
         await local.call(do="die")
     await local.tools()
     assert (local.noted("start"), local.noted("tools/call")) == (2, 1)
+
+
+async def test_a_call_that_a_stopping_server_abandons_is_lost_rather_than_failed(local):
+    with pytest.raises(Lost):
+        await local.call(do="abandon")
 
 
 async def test_an_idle_connector_closes_with_its_children(tmp_path):
@@ -449,7 +454,7 @@ async def test_a_closed_port_is_unreachable_and_the_key_in_its_url_is_not_quoted
         unused.bind(("127.0.0.1", 0))
         port = unused.getsockname()[1]
     async with bench(tmp_path, url=f"http://127.0.0.1:{port}/sesame") as remote:
-        with pytest.raises(Unreachable, match=f"'c' cannot be reached at 127.0.0.1:{port}") as raised:
+        with pytest.raises(Offline, match=f"'c' cannot be reached at 127.0.0.1:{port}") as raised:
             await remote.tools()
     assert "sesame" not in str(raised.value)
 

@@ -4,8 +4,8 @@ import socket
 
 import jsonschema
 import pytest
-from scheduler.config.values import Effect
 
+from scheduler.config.values import Effect
 from scheduler.tools.offers import offer
 from scheduler.tools.tool import Tool
 

@@ -31,6 +31,9 @@ _BY_RISK = (Effect.READ, Effect.WRITE, Effect.DESTRUCTIVE)
 # The SDK gives these for an answer that it could not read, and a gateway the last for one that never came.
 _NO_ANSWER = (types.PARSE_ERROR, types.INVALID_REQUEST, types.REQUEST_TIMEOUT)
 
+# These share their code with servers' own errors. The first is what a server says of a call that it abandons to stop.
+_CUT_SHORT = ("Connection closed", "SSE stream failed")
+
 
 class Connection:
     """Lives in a task of its own, so that a caller who gives up does not take the session from the others."""
@@ -233,9 +236,9 @@ def _root(error: BaseException) -> BaseException:
 
 
 def _is_the_servers_word(error: MCPError) -> bool:
-    """Whether the server itself answered with this error, rather than the SDK for want of an answer."""
-    made_up = isinstance(error, ConnectionClosedError) or error.message.startswith("SSE stream failed")
-    return not made_up and error.code not in _NO_ANSWER
+    """Whether the server itself answered with this error, rather than an SDK for want of an answer."""
+    cut_short = isinstance(error, ConnectionClosedError) or error.message.startswith(_CUT_SHORT)
+    return not cut_short and error.code not in _NO_ANSWER
 
 
 def _in_words(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from mcp.client.oauth import OAuthError, OAuthUnavailableError
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
-from scheduler.errors import NotReady, Unreachable
+from scheduler.errors import NotReady, Offline, Unreachable
 from scheduler.tools.endpoints import Address
 from scheduler.tools.oauth import authorization, uses_oauth
 from scheduler.tools.wire import MAX_MESSAGE_BYTES, TOO_LARGE, SessionExpired
@@ -80,7 +80,7 @@ class HttpWire:
         if isinstance(error, OAuthError):
             return self._not_let_in(str(error))
         host = httpx2.URL(self._address.url).netloc.decode()  # the rest of a URL may hold a key
-        return self.failure(f"cannot be reached at {host}: {str(error) or type(error).__name__}", passing=True)
+        return Offline(f"Connector '{self._name}' cannot be reached at {host}: {str(error) or type(error).__name__}.")
 
     def objection(self, response: httpx2.Response) -> Exception | None:
         """The error for a status that the SDK would report without saying which it was."""

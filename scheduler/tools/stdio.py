@@ -169,8 +169,9 @@ class _Stdout:
             message = types.jsonrpc_message_adapter.validate_python(parsed, by_name=False)
         except (ValueError, RecursionError):
             self._note_stray(line)
-            answer = _ID_FIRST.match(line[:_EDGE_BYTES]) or (b'"jsonrpc"' in line and _ID_LAST.search(line))
-            self._refuse(answer or None, types.PARSE_ERROR, "its answer is not valid JSON-RPC")
+            if b'"jsonrpc"' in line:
+                request = _ID_FIRST.match(line[:_EDGE_BYTES]) or _ID_LAST.search(line[-_EDGE_BYTES:])
+                self._refuse(request, types.PARSE_ERROR, "its answer is not valid JSON-RPC")
             return
         self.spoke = True
         self.stray_bytes = 0

@@ -4,9 +4,9 @@ import asyncio
 from pathlib import Path
 
 from mcp.client.oauth import OAuthError, OAuthUnavailableError, PreRegistrationRequiredError, authorize_in_browser
+
 from scheduler.config.environment import Environment
 from scheduler.config.settings import Connector
-
 from scheduler.errors import NotReady, Unreachable
 from scheduler.tools.endpoints import Address, Endpoint
 from scheduler.tools.oauth import authorization, uses_oauth

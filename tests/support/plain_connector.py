@@ -48,6 +48,8 @@ def call(request, arguments):
             sys.exit("out of memory")
         case {"do": "refuse"}:
             send(id=request, error={"code": -32000, "message": "no such branch"})
+        case {"do": "abandon"}:
+            send(id=request, error={"code": -32000, "message": "Connection closed"})
         case {"do": "garble"}:
             print(f'{{"jsonrpc": "2.0", "id": {request}, "result": {{"content": NaNa}}}}', flush=True)
         case {"say": words}:
