@@ -115,8 +115,11 @@ class Bridge:
     def _from_daemon(self, daemon: socket.socket) -> None:
         try:
             data = daemon.recv(1 << 18)
-        except OSError:
-            data = b""
+        except OSError:  # a reset: the daemon went without reading what was last sent, so that request is still new
+            self._hang_up()
+            if self._unanswered:
+                self._connect(start=True)
+            return
         if not data:
             self._hang_up()
         for line in self._replies.feed(data):

@@ -6,7 +6,7 @@ A connection carries lines of JSON. The client opens with the protocol that it w
 answers with its version.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH103, PTH111, PTH117
 
 import json
 import os

@@ -1,0 +1,1 @@
+"""The MCP tools and Tasks: what an assistant sees of Watchbill."""
