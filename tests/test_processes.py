@@ -14,6 +14,7 @@ import uvloop
 from scheduler.errors import NotReady
 from scheduler.processes import Processes
 from scheduler.tools.commands import STDERR_BYTES, run_command
+from tests.support.connector_bench import alive, until
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, such a process ends only with the daemon")
 
@@ -34,19 +35,6 @@ def run(processes, tmp_path):
         return run_command(processes, command, **{"cwd": str(tmp_path), "env": {}, "stdin": "", "limit": 100} | options)
 
     return run
-
-
-def alive(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-async def until(condition):
-    async with asyncio.timeout(20):
-        while not (value := condition()):
-            await asyncio.sleep(0.005)
-    return value
 
 
 async def pids_in(folder):
