@@ -11,6 +11,7 @@ from pathlib import Path
 from server.local import Client, DaemonError
 
 PATIENCE = 30.0  # a stopping daemon gives its calls 20 seconds; a killed one's reaper needs far less
+RETRY = 0.02
 
 
 class Held(Exception):
@@ -45,13 +46,35 @@ def still_held(lock: int, data_dir: Path) -> bool:
         return False
 
 
+def wait_until_free(data_dir: Path) -> bool:
+    """Wait for a stopping daemon, and all that it started, to be gone. False if that takes too long."""
+    deadline = time.monotonic() + PATIENCE
+    lock = os.open(data_dir, os.O_RDONLY)
+    try:
+        while not _take(lock):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(RETRY)
+        return True
+    finally:
+        os.close(lock)
+
+
+def _take(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def _acquire(lock: int, data_dir: Path, config: Path) -> None:
     deadline = time.monotonic() + PATIENCE
     while True:
         if pid := _daemon_of(config):
             raise AlreadyRunning(f"Watchbill is already serving {config}, as process {pid}. `watchbill stop` ends it.")
-        with suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _take(lock):
+            return
         owner = _owner(data_dir)
         if owner and owner.resolve() != config.resolve() and _daemon_of(owner):
             raise Held(
@@ -60,7 +83,7 @@ def _acquire(lock: int, data_dir: Path, config: Path) -> None:
             )
         if time.monotonic() > deadline:
             raise Held(f"The data folder {data_dir} is locked by a process that does not answer. End it, and retry.")
-        time.sleep(0.02)
+        time.sleep(RETRY)
 
 
 def _owner(data_dir: Path) -> Path | None:
