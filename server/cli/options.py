@@ -1,5 +1,6 @@
 """What commands share: the configuration that they work on, the daemon that serves it, and common options."""
 
+import sys
 from contextvars import ContextVar
 from datetime import datetime
 from pathlib import Path
@@ -43,6 +44,13 @@ Since = Annotated[
 
 def config_file() -> Path:
     return Path(config_path(_chosen.get()))
+
+
+def own_command(name: str) -> list[str]:
+    """How another program runs one of our commands, whatever its PATH and its current folder."""
+    beside_python = Path(sys.executable).with_name("watchbill")
+    program = beside_python if beside_python.exists() else Path(sys.argv[0]).absolute()
+    return [str(program), name, "--config", str(config_file())]
 
 
 def client(start: bool = True) -> Client:

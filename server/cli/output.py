@@ -70,6 +70,14 @@ def warn(message: str) -> None:
     say(Styled("Warning: ", "yellow", bold=True), message, err=True)
 
 
+def complain(problems: Iterable[str], warnings: Iterable[str]) -> None:
+    """List what a report found."""
+    for problem in problems:
+        say(Styled("Problem: ", "red", bold=True), problem)
+    for warning in warnings:
+        say(Styled("Warning: ", "yellow", bold=True), warning)
+
+
 def fail(message: str, status: int = MISUSED) -> NoReturn:
     say(Styled("Error: ", "red", bold=True), message, err=True)
     raise typer.Exit(status)

@@ -1,16 +1,20 @@
 """The daemon: running it, asking how it is, and stopping it."""
 
+import fcntl
+import os
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import typer
 
 from server.cli.options import Json, client, config_file
-from server.cli.output import FAILED, Styled, ago, bold, count, dim, dollars, print_json, say, short_path
-from server.local import DaemonError, NotRunning
+from server.cli.output import FAILED, ago, bold, complain, count, dim, dollars, fail, print_json, say, short_path
+from server.local import DaemonError, NotRunning, Refused
 
 Status = Mapping[str, Any]  # the JSON of the daemon's views
 
+STOP_PATIENCE = 40.0
 NO_SERVICE = "Schedules depend on a daemon that will not come back after a reboot. Run `watchbill service install`."
 
 
@@ -38,9 +42,30 @@ def stop_daemon() -> bool:
     """Whether there was one to stop."""
     try:
         with client(start=False) as daemon:
-            daemon.call("daemon.stop")
+            stopping = daemon.call("daemon.stop")
     except NotRunning:
         return False
+    deadline = time.monotonic() + STOP_PATIENCE
+    while not _has_ended(stopping["pid"], stopping["data_dir"]):
+        if time.monotonic() > deadline:
+            fail(f"The daemon is still stopping. `kill -9 {stopping['pid']}` ends it, and loses no run.", FAILED)
+        time.sleep(0.01)
+    return True
+
+
+def _has_ended(pid: int, data_dir: str) -> bool:
+    """Either sign will do: the pid lingers until its parent collects it, and a successor may have taken the lock."""
+    try:
+        os.kill(pid, 0)
+        folder = os.open(data_dir, os.O_RDONLY)
+    except (ProcessLookupError, FileNotFoundError):
+        return True
+    try:
+        fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(folder)
     return True
 
 
@@ -52,33 +77,26 @@ def reboot_warnings(scheduled: int) -> list[str]:
 
 def status(as_json: Json = False) -> None:
     """Say whether the daemon runs, what it is doing and what needs you. Never starts it."""
-    try:
-        with client(start=False) as daemon:
-            found = daemon.call("daemon.status")
-    except DaemonError as error:
-        found = {"pid": None, "url": None, "problems": [str(error)], "warnings": []}
-    found["warnings"] = [*found.get("warnings", ()), *reboot_warnings(found.get("scheduled", 0))]
-    if as_json:
-        print_json(found)
-    else:
-        _describe(found)
-    if found["pid"] is None:
-        raise typer.Exit(FAILED)
+    found: dict[str, Any] = {"pid": None, "url": None}
+    with client(start=False) as daemon:
+        try:
+            found |= daemon.call("daemon.status")
+            found |= daemon.call("health.status")
+        except (DaemonError, Refused) as error:
+            hint = " Nothing fires until it starts: run `watchbill list` or `watchbill serve`."
+            problem = str(error) + (hint if isinstance(error, NotRunning) else "")
+            print_json(found | {"problems": [problem], "warnings": []}) if as_json else say(problem)
+            raise typer.Exit(FAILED) from None
+    found["warnings"] += reboot_warnings(found["scheduled"])
+    print_json(found) if as_json else _describe(found)
 
 
 def _describe(found: Status) -> None:
-    if found["pid"] is None:
-        say(found["problems"][0])
-        say("Nothing fires until it starts. `watchbill list` starts it, and `watchbill service install` keeps it on.")
-        return
     say(bold("Watchbill is running"), f" at {found['url']}" if found["url"] else "", f" (pid {found['pid']})")
     for label, text in _facts(found).items():
         if text:
             say(dim(f"  {label:<15}"), text)
-    for problem in found["problems"]:
-        say(Styled("Problem: ", "red", bold=True), problem)
-    for warning in found["warnings"]:
-        say(Styled("Warning: ", "yellow", bold=True), warning)
+    complain(found["problems"], found["warnings"])
 
 
 def _facts(found: Status) -> dict[str, str]:

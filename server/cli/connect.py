@@ -1,0 +1,102 @@
+"""`watchbill connect`: add Watchbill to an assistant's own configuration, and change nothing else there."""
+
+import json
+import os
+from collections.abc import MutableMapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from server.cli.options import Json, config_file, own_command
+from server.cli.output import bold, fail, print_json, say, short_path
+
+
+@dataclass(frozen=True, slots=True)
+class Assistant:
+    title: str
+    folder: str | None  # None is the platform's folder for applications' settings
+    file: str
+    folder_variable: str | None = None
+    section: str = "mcpServers"
+    typed: bool = False  # its entries name their transport
+
+    @property
+    def path(self) -> Path:
+        from platformdirs import user_config_path
+
+        folder = os.environ.get(self.folder_variable or "") or self.folder or user_config_path()
+        return Path(folder).expanduser() / self.file
+
+
+ASSISTANTS = {
+    "claude-desktop": Assistant("Claude Desktop", None, "Claude/claude_desktop_config.json"),
+    "claude-code": Assistant("Claude Code", "~", ".claude.json", "CLAUDE_CONFIG_DIR", typed=True),
+    "codex": Assistant("Codex", "~/.codex", "config.toml", "CODEX_HOME", section="mcp_servers"),
+    "cursor": Assistant("Cursor", "~/.cursor", "mcp.json"),
+    "vscode": Assistant("VS Code", None, "Code/User/mcp.json", section="servers", typed=True),
+}
+BY_URL = "claude.ai and ChatGPT connect by URL instead: set public_url under [server], and give them that URL + /mcp."
+
+
+def connect(
+    client: Annotated[str, typer.Argument(metavar="CLIENT", help=", ".join(ASSISTANTS))],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="What the assistant calls it.")] = "watchbill",
+    print_only: Annotated[bool, typer.Option("--print", help="Print the entry, and write nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Add Watchbill to an assistant on this machine. Everything else in its settings is kept."""
+    if (assistant := ASSISTANTS.get(client.lower().replace("_", "-"))) is None:
+        fail(f"There is no client '{client}'. Choose one of {', '.join(ASSISTANTS)}.\n{BY_URL}")
+    program, *arguments = own_command("stdio")
+    entry = {**({"type": "stdio"} if assistant.typed else {}), "command": program, "args": arguments}
+    changed = not print_only and _install(assistant, name, entry)
+    if as_json:
+        print_json({"file": str(assistant.path), "name": name, "entry": entry, "changed": changed})
+    elif print_only:
+        say(f"Add this to {short_path(assistant.path)}:", err=True)
+        say(_with_entry(assistant, "", name, entry).rstrip())
+    elif changed:
+        say("Added ", bold(name), f" to {short_path(assistant.path)}")
+        say(f'Restart {assistant.title}, then ask it: "Which Watchbill agents do I have?"')
+    else:
+        say(f"{assistant.title} is connected already, in {short_path(assistant.path)}")
+
+
+def _install(assistant: Assistant, name: str, entry: dict[str, object]) -> bool:
+    from scheduler.config.editing import replace_file
+
+    if not config_file().is_file():
+        fail(f"{config_file()} does not exist. Run `watchbill init` first.")
+    path = assistant.path
+    try:
+        before = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        after = _with_entry(assistant, before, name, entry)
+    except ValueError as error:
+        fail(f"{path} was left as it is: {error}\nMend it, or add the entry by hand; --print shows it.")
+    if after != before:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Half of a surrogate pair goes back as the JSON escape that it was read from.
+        replace_file(path, after.encode(errors="backslashreplace"))
+    return after != before
+
+
+def _with_entry(assistant: Assistant, text: str, name: str, entry: dict[str, object]) -> str:
+    import tomlkit
+
+    is_toml = assistant.file.endswith(".toml")
+    document = tomlkit.parse(text) if is_toml else json.loads(text.strip() or "{}")
+    table = document
+    for key in (assistant.section, name):
+        if isinstance(table, MutableMapping) and key not in table:
+            table[key] = {}
+        table = table[key] if isinstance(table, MutableMapping) else None
+    if not isinstance(table, MutableMapping):
+        raise ValueError(f"{assistant.section}.{name} cannot be added, since something else stands in its place.")
+    if "url" in table:
+        raise ValueError(f"it has a remote server named '{name}'. Choose another name with --name.")
+    if all(table.get(key) == value for key, value in entry.items()):
+        return text
+    table.update(entry)
+    return tomlkit.dumps(document) if is_toml else json.dumps(document, indent=2, ensure_ascii=False) + "\n"
