@@ -1,0 +1,92 @@
+"""Fixtures for every test, and the rules of the suite: a time limit for each test, and no skips where none may be."""
+
+import faulthandler
+import os
+import signal
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.connector import Connector
+from tests.support.cores import Cores
+from tests.support.instance import Watchbill
+from tests.support.model import ScriptedModel
+
+TIME_LIMIT = 120.0
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def watchbill(tmp_path_factory):
+    with Watchbill(tmp_path_factory.mktemp("watchbill")) as instance:
+        yield instance
+
+
+@pytest.fixture(scope="module")
+def shared_watchbill(tmp_path_factory):
+    with Watchbill(tmp_path_factory.mktemp("watchbill")) as instance:
+        yield instance
+
+
+@pytest.fixture
+def cores(tmp_path_factory, monkeypatch):
+    """The core reads keys from this process's environment, so the developer's own are taken out of it."""
+    folder = tmp_path_factory.mktemp("core")
+    for name in os.environ.keys() - {"PATH", "TMPDIR", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    return Cores(folder)
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def connector(tmp_path_factory):
+    return Connector(tmp_path_factory.mktemp("connector"))
+
+
+@pytest.fixture(scope="module")
+def shared_connector(tmp_path_factory):
+    return Connector(tmp_path_factory.mktemp("connector"))
+
+
+def _out_of_time(signal_number, frame):
+    faulthandler.dump_traceback(sys.__stderr__)
+    pytest.fail(f"The test was still running after {TIME_LIMIT:.0f} seconds.")
+
+
+@pytest.hookimpl(wrapper=True)
+def _limit_time():
+    signal.signal(signal.SIGALRM, _out_of_time)
+    signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT, 10)  # again and again, since cleaning up may hang too
+    try:
+        return (yield)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+pytest_runtest_setup = pytest_runtest_call = pytest_runtest_teardown = _limit_time
+
+NO_SKIPS = os.environ.get("WATCHBILL_NO_SKIPS") == "1"
+
+
+@pytest.hookimpl(wrapper=True)
+def _refuse_skips():
+    report = yield
+    if NO_SKIPS and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"WATCHBILL_NO_SKIPS is set. {report.longrepr[2]}"
+    return report
+
+
+pytest_runtest_makereport = pytest_make_collect_report = _refuse_skips
