@@ -26,18 +26,18 @@ class Check:
     tools: dict[str, str] = field(default_factory=dict)  # a connector's, each with its effect
 
 
-def model_users(automations: Iterable[Automation]) -> dict[str | None, list[str]]:
-    """Which automations need each model. None stands for a model that is not set."""
-    users: dict[str | None, list[str]] = {}
+def model_users(automations: Iterable[Automation]) -> dict[str, list[str]]:
+    """Which automations need each model."""
+    users: dict[str, list[str]] = {}
     for automation in automations:
         for reference in _models_of(automation):
             users.setdefault(reference, []).append(automation.name)
     return users
 
 
-def _models_of(automation: Automation) -> set[str | None]:
+def _models_of(automation: Automation) -> set[str]:
     filtering = [automation.model] if automation.webhook and automation.webhook.filter else []
-    return {*filtering, *(agent.model for agent in automation.agents)}
+    return set(filter(None, (*filtering, *(agent.model for agent in automation.agents))))
 
 
 async def examine(core: "Core", caller: Caller) -> list[Check]:

@@ -3,6 +3,7 @@
 import sys
 from difflib import get_close_matches
 from importlib import import_module
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,7 +16,7 @@ from server.cli.output import FAILED, MISUSED, fail
 from server.local import DaemonError, Refused
 
 if TYPE_CHECKING:
-    from typer._click import Command, Context
+    from typer._click import Command, Context, HelpFormatter
 
 SET_UP, SERVE, AUTOMATIONS, RUNS = "Set up", "Serve", "Automations", "Runs"
 WORKSPACE, ACCESS = "Webhooks, board and memory", "Access"
@@ -63,20 +64,28 @@ class Commands(TyperGroup):
     def list_commands(self, ctx: "Context") -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: "Context", cmd_name: str) -> "Command | None":
+    def get_command(self, ctx: "Context", cmd_name: str) -> "Command":
         if cmd_name not in COMMANDS:
             close = get_close_matches(cmd_name, COMMANDS, n=1)
             ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
-        module, attribute, panel = COMMANDS[cmd_name]
+        module, attribute, _ = COMMANDS[cmd_name]
         target = getattr(import_module(f"server.cli.{module}"), attribute)
-        holder = typer.Typer(rich_markup_mode="markdown")
+        holder = typer.Typer(rich_markup_mode=None)
         if isinstance(target, typer.Typer):
-            holder.add_typer(target, name=cmd_name, rich_help_panel=panel, no_args_is_help=True)
+            holder.add_typer(target, name=cmd_name, no_args_is_help=True)
         else:
-            holder.command(cmd_name, rich_help_panel=panel)(target)
+            holder.command(cmd_name)(target)
         command = typer.main.get_group(holder).commands[cmd_name]
         self._share_config(command)
         return command
+
+    def format_commands(self, ctx: "Context", formatter: "HelpFormatter") -> None:
+        width = max(map(len, COMMANDS))
+        for panel, names in groupby(COMMANDS, key=lambda name: COMMANDS[name][2]):
+            with formatter.section(panel):
+                formatter.write_dl(
+                    [(name.ljust(width), self.get_command(ctx, name).get_short_help_str(200)) for name in names]
+                )
 
     def invoke(self, ctx: "Context") -> Any:
         """Whichever command meets a refusal, the person gets its message and no traceback."""
@@ -101,7 +110,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
+    rich_markup_mode=None,
 )
 
 
@@ -111,7 +120,7 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(context_settings={"help_option_names": ["--help", "-h"]})
+@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 def watchbill(
     config: ConfigOption = None,
     version: Annotated[

@@ -11,7 +11,7 @@ from server.cli.output import FAILED, count, fail, print_json, say, warn
 from server.cli.story import Run
 from server.local import Client, Refused
 
-RunIds = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="With none, list what waits.")]
+RunIds = Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="With none, list what waits.")]
 Every = Annotated[bool, typer.Option("--all", help="Every call that waits.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 

@@ -18,7 +18,7 @@ def check(as_json: Json = False) -> None:
     config = config_file()
     loaded = load(config)
     problems = list(map(str, loaded.problems))
-    warnings = list(dict.fromkeys([*map(str, loaded.warnings), *_unready_models(loaded)]))
+    warnings = [*map(str, loaded.warnings), *_unready_models(loaded)]
     if as_json:
         names = sorted(loaded.automations)
         print_json({"ok": not problems, "automations": names, "problems": problems, "warnings": warnings})
@@ -37,18 +37,13 @@ def check(as_json: Json = False) -> None:
 
 def _unready_models(loaded: "Loaded") -> list[str]:
     from scheduler.agent.providers import missing
-    from scheduler.errors import NotReady
     from scheduler.service.doctor import model_users
 
     if (settings := loaded.settings) is None:
         return []
     warnings = []
     for reference, users in model_users(loaded.automations.values()).items():
-        try:
-            lack = missing(settings.model(reference), loaded.environment, settings.server.data_dir)
-        except NotReady as error:
-            lack = str(error)
-        if lack:
+        if lack := missing(settings.model(reference), loaded.environment, settings.server.data_dir):
             more = f" and {len(users) - 3:,} more" if len(users) > 3 else ""
             warnings.append(f"{', '.join(users[:3])}{more} cannot run yet. {lack}")
     return warnings

@@ -65,21 +65,25 @@ def connect(
 
 
 def _install(assistant: Assistant, name: str, entry: dict[str, object]) -> bool:
-    from scheduler.config.editing import replace_file
+    from scheduler.config.editing import _replace as replace_file
 
     if not config_file().is_file():
         fail(f"{config_file()} does not exist. Run `watchbill init` first.")
-    path = assistant.path
+    path = assistant.path.resolve()
+    old = path.read_bytes() if path.exists() else b""
     try:
-        before = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        before = old.decode("utf-8-sig")
         after = _with_entry(assistant, before, name, entry)
     except ValueError as error:
         fail(f"{path} was left as it is: {error}\nMend it, or add the entry by hand; --print shows it.")
-    if after != before:
+    if after == before:
+        return False
+    if not old:
         path.parent.mkdir(parents=True, exist_ok=True)
-        # Half of a surrogate pair goes back as the JSON escape that it was read from.
-        replace_file(path, after.encode(errors="backslashreplace"))
-    return after != before
+        path.touch(mode=0o600)
+    # Half of a surrogate pair goes back as the JSON escape that it was read from.
+    replace_file(path, old, after.encode(errors="backslashreplace"))
+    return True
 
 
 def _with_entry(assistant: Assistant, text: str, name: str, entry: dict[str, object]) -> str:

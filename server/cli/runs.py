@@ -113,7 +113,7 @@ def _with_whole_output(daemon: Client, run: Run) -> Run:
 
 
 def runs(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this automation's.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this automation's.")] = None,
     status: Status = None,
     limit: Limit = 20,
     as_json: Json = False,

@@ -1,9 +1,7 @@
 """The daemon: running it, asking how it is, and stopping it."""
 
-import fcntl
-import os
-import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -11,10 +9,10 @@ import typer
 from server.cli.options import Json, client, config_file
 from server.cli.output import FAILED, ago, bold, complain, count, dim, dollars, fail, print_json, say, short_path
 from server.local import DaemonError, NotRunning, Refused
+from server.lock import wait_until_free
 
 Status = Mapping[str, Any]  # the JSON of the daemon's views
 
-STOP_PATIENCE = 40.0
 NO_SERVICE = "Schedules depend on a daemon that will not come back after a reboot. Run `watchbill service install`."
 
 
@@ -45,27 +43,10 @@ def stop_daemon() -> bool:
             stopping = daemon.call("daemon.stop")
     except NotRunning:
         return False
-    deadline = time.monotonic() + STOP_PATIENCE
-    while not _has_ended(stopping["pid"], stopping["data_dir"]):
-        if time.monotonic() > deadline:
-            fail(f"The daemon is still stopping. `kill -9 {stopping['pid']}` ends it, and loses no run.", FAILED)
-        time.sleep(0.01)
-    return True
-
-
-def _has_ended(pid: int, data_dir: str) -> bool:
-    """Either sign will do: the pid lingers until its parent collects it, and a successor may have taken the lock."""
-    try:
-        os.kill(pid, 0)
-        folder = os.open(data_dir, os.O_RDONLY)
-    except (ProcessLookupError, FileNotFoundError):
-        return True
-    try:
-        fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    finally:
-        os.close(folder)
+    if not wait_until_free(Path(stopping["data_dir"])):
+        fail(
+            f"Process {stopping['pid']} was told to stop, but its data folder is still in use. See daemon.log.", FAILED
+        )
     return True
 
 
