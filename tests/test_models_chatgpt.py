@@ -4,19 +4,22 @@ import asyncio
 import base64
 import json
 import time
+import webbrowser
 from contextlib import suppress
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import pytest
+from typer.testing import CliRunner
 
-from scheduler.agent import chatgpt
 from scheduler.agent.models import Models
 from scheduler.config.environment import Environment
 from scheduler.config.settings import Model
 from scheduler.errors import NotReady, Unreachable
 from scheduler.processes import Processes
+from server.cli.app import app
 from tests.support.provider import Reply, event_stream, response
+from tests.support.waiting import until
 
 PLAN = "openid chatgpt.tokens.use.direct"
 
@@ -68,33 +71,33 @@ def openai(monkeypatch):
 
 
 @pytest.fixture
-def sign_in(openai, tmp_path):
-    async def browse(url, port, answer):
+def login(openai, tmp_path, monkeypatch):
+    """`watchbill login`, in this process, with a browser that comes straight back with `answer`."""
+    (tmp_path / "config.toml").write_text('[server]\ndata_dir = "data"\n[connectors.broken]\nargs = []\n')
+
+    def browse(url, answer):
         query = dict(parse_qsl(urlsplit(url).query))
         openai.nonce = query["nonce"]
-        while True:
-            with suppress(ConnectionRefusedError):
-                reader, writer = await asyncio.open_connection("127.0.0.1", port)
-                break
-            await asyncio.sleep(0.005)
-        writer.write(f"GET /auth/callback?{urlencode(answer | {'state': query['state']})} HTTP/1.0\r\n\r\n".encode())
-        await reader.read()
-        writer.close()
 
-    async def sign_in(**answer):
-        browsing = []
+        def came_back():
+            with suppress(httpx2.ConnectError):
+                return httpx2.get(query["redirect_uri"], params=answer | {"state": query["state"]}, trust_env=False)
+
+        until(came_back)
+
+    async def login(name="chatgpt", status=0, **answer):
         answer = answer or {"code": "the-code", "client_id": "issued"}
-        try:
-            await chatgpt.sign_in(tmp_path, lambda *page: browsing.append(asyncio.create_task(browse(*page, answer))))
-        finally:
-            await asyncio.gather(*browsing)
+        monkeypatch.setattr(webbrowser, "open", lambda url: browse(url, answer))
+        done = await asyncio.to_thread(CliRunner().invoke, app, ["login", name, "--config", f"{tmp_path}/config.toml"])
+        assert done.exit_code == status, done.output
+        return done.output
 
-    return sign_in
+    return login
 
 
 @pytest.fixture
 async def ask(tmp_path):
-    async with Processes.open(None) as processes, Models.open(processes, tmp_path) as models:
+    async with Processes.open(None) as processes, Models.open(processes, tmp_path / "data") as models:
 
         async def connect(name):
             model = Model(provider="openai-chatgpt", name=name)
@@ -109,26 +112,26 @@ async def ask(tmp_path):
         yield ask
 
 
-async def test_a_sign_in_is_kept_in_a_private_file_and_serves_runs_at_no_known_price(sign_in, ask, tmp_path):
+async def test_a_sign_in_is_kept_in_a_private_file_and_serves_runs_at_no_known_price(login, ask, tmp_path):
     with pytest.raises(NotReady, match="watchbill login chatgpt"):
         await ask()
-    await sign_in()
-    assert [(file.name, file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [("chatgpt.json", 0o600)]
+    await login()
+    assert [(file.name, file.stat().st_mode & 0o777) for file in tmp_path.glob("data/*")] == [("chatgpt.json", 0o600)]
     [turn] = await ask()
     assert (turn.text, turn.input_tokens, turn.usd) == ("Hello.", 100, None)
 
 
-async def test_an_expired_token_is_refreshed_once_for_all_models_and_saved(openai, sign_in, ask, tmp_path):
+async def test_an_expired_token_is_refreshed_once_for_all_models_and_saved(openai, login, ask, tmp_path):
     openai.lifetime = -1
-    await sign_in()
+    await login()
     assert [turn.text for turn in await ask("gpt-6.2-sol", "gpt-6.1-terra")] == ["Hello.", "Hello."]
     assert openai.grants == 2
-    assert "refresh-2" in (tmp_path / "chatgpt.json").read_text()
+    assert "refresh-2" in (tmp_path / "data/chatgpt.json").read_text()
 
 
-async def test_an_outage_passes_but_a_revoked_sign_in_needs_a_person(openai, sign_in, ask):
+async def test_an_outage_passes_but_a_revoked_sign_in_needs_a_person(openai, login, ask):
     openai.lifetime = -1
-    await sign_in()
+    await login()
     openai.outage = httpx2.Response(503)
     with pytest.raises(Unreachable):
         await ask()
@@ -138,20 +141,32 @@ async def test_an_outage_passes_but_a_revoked_sign_in_needs_a_person(openai, sig
         await ask()
 
     openai.outage, openai.lifetime = None, 3600
-    await sign_in()
+    await login()
     assert (await ask())[0].text == "Hello."
 
 
 async def test_a_damaged_token_file_is_named(openai, ask, tmp_path):
-    (tmp_path / "chatgpt.json").write_text("{")
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/chatgpt.json").write_text("{")
     with pytest.raises(NotReady, match=r"chatgpt\.json holds no ChatGPT sign-in"):
         await ask()
 
 
-async def test_a_sign_in_that_is_declined_or_grants_no_plan_stores_nothing(openai, sign_in, tmp_path):
-    with pytest.raises(NotReady, match="access_denied"):
-        await sign_in(error="access_denied")
+async def test_a_sign_in_that_is_declined_or_grants_no_plan_stores_nothing(openai, login, tmp_path):
+    assert "access_denied" in await login(status=2, error="access_denied")
     openai.scope = "openid"
-    with pytest.raises(NotReady, match="did not let Watchbill use your ChatGPT plan"):
-        await sign_in()
-    assert not list(tmp_path.iterdir())
+    assert "did not let Watchbill use your ChatGPT plan" in await login(status=2)
+    assert not list(tmp_path.glob("data/*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("chatgtp", "Did you mean 'chatgpt'"), ("claude", "claude auth login"), ("broken", "a command to start or a url")],
+)
+async def test_a_name_that_cannot_be_signed_in_to_is_explained(login, name, words):
+    assert words in await login(name, status=2)
+
+
+async def test_any_other_name_is_a_connectors(login, tmp_path):
+    (tmp_path / "config.toml").write_text('[connectors.git]\ncommand = "git"\n')
+    assert "Connector 'git' is a local program" in await login("git", status=2)

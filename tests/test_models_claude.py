@@ -9,7 +9,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-import psutil
 import pytest
 
 from scheduler.agent.models import Models
@@ -17,8 +16,11 @@ from scheduler.config.environment import Environment
 from scheduler.config.settings import Model
 from scheduler.errors import NotReady
 from scheduler.processes import Processes
+from tests.support import waiting
+from tests.support.model import call, hold, together
 from tests.support.provider import TRICKLE, Provider, Raw, Reply
 
+PREFIX = "mcp__pydantic_ai__"  # how the program names our tools to the model
 SDK = find_spec("claude_agent_sdk")
 pytestmark = pytest.mark.skipif(SDK is None, reason="the claude-agent extra is not installed")
 
@@ -45,8 +47,7 @@ def install_real(folder, url):
 
 
 def alive(folder):
-    started = set(map(int, (folder / "pids").read_text().split()))
-    return [p for p in psutil.process_iter(["status"]) if p.pid in started and p.info["status"] != psutil.STATUS_ZOMBIE]
+    return [pid for pid in map(int, (folder / "pids").read_text().split()) if waiting.alive(pid)]
 
 
 @pytest.fixture
@@ -76,7 +77,37 @@ async def conversation(connect, provider, tmp_path):
 
 
 def calling(tool, call_id="toolu_1", arguments="{}"):
-    return Reply("Looking.", [(call_id, f"mcp__pydantic_ai__{tool}", arguments)])
+    return Reply("Looking.", [(call_id, PREFIX + tool, arguments)])
+
+
+def test_a_run_passes_the_gate_and_resumes_after_a_crash_that_leaves_no_orphan(watchbill, model, connector):
+    name = "claude-sonnet-5-6"
+    ending = hold(call(f"{PREFIX}finish", raw='{"outcome": "done", "output": "Filed."}'))
+    model.script(name, together(call(f"{PREFIX}crm__write", text="once"), call(f"{PREFIX}crm__destroy")), ending)
+    watchbill.environment |= install_real(watchbill.folder, model.url)
+    watchbill.configure(
+        f"""{connector.toml()}
+        [automations.file]
+        model = "claude-agent:{name}"
+        prompt = "File it."
+        tools = ["crm.write", "crm.destroy"]
+        """
+    ).start()
+    run_id = watchbill.call("runs.start", name="file")
+    model.wait(name, 2)
+    assert alive(watchbill.folder)
+
+    watchbill.kill()
+    waiting.until(lambda: not alive(watchbill.folder))
+    ending.release()
+    run = watchbill.start().wait(run_id)
+
+    assert (run["status"], run["output"], run["usage"]["usd"]) == ("succeeded", "Filed.", None)
+    decisions = [(step["tool"], step["decision"]) for step in run["steps"] if step.get("decision")]
+    assert decisions == [("crm.write", "applied"), ("crm.destroy", "blocked")]
+    assert connector.writes == ["once"]
+    assert [request.turn for request in model.requests(name)] == [0, 1, 1]
+    assert not alive(watchbill.folder)
 
 
 async def test_one_process_serves_a_conversation_and_makes_no_call_of_its_own(provider, conversation, tmp_path):
@@ -100,7 +131,7 @@ async def test_one_process_serves_a_conversation_and_makes_no_call_of_its_own(pr
     assert b"Found it." in second.raw
     assert all(text in third.raw for text in (b"Found it.", b"Nothing.", b"One step is left."))
     assert b"not for the model" not in second.raw
-    assert [tool["name"] for tool in second.body["tools"]] == ["mcp__pydantic_ai__look"]
+    assert [tool["name"] for tool in second.body["tools"]] == [f"{PREFIX}look"]
 
 
 async def test_cancelling_a_request_ends_the_program(provider, conversation, tmp_path):

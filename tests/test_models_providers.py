@@ -35,7 +35,7 @@ async def models(tmp_path):
 
 def test_no_sdk_is_imported_until_a_model_is_used():
     code = (
-        "import sys, pathlib, scheduler.agent.models, scheduler.agent.conversation\n"
+        "import sys, pathlib, scheduler.agent.models, scheduler.agent.conversation, server.cli.login\n"
         "from scheduler.agent import providers\n"
         "providers.found(providers.Environment.read(pathlib.Path('/nowhere/config.toml')))\n"
         "print(*sorted({'pydantic_ai', 'openai', 'anthropic', 'claude_agent_sdk'} & set(sys.modules)))"
@@ -74,7 +74,7 @@ async def test_every_provider_that_needs_no_extra_is_set_up_from_the_env_file_al
     for name, provider in PROVIDERS.items():
         if provider.sdk in ("openai", "anthropic") and not provider.sign_in:
             dotenv = "OPENAI_API_VERSION=2026-01-01\n" + "".join(f"{key}=the-key\n" for key in provider.keys[-1:])
-            model = Model(provider=name, name="maker/some-model", base_url="http://127.0.0.1:9/openai/v1")
+            model = Model(provider=name, name="maker/some-model", base_url="http://127.0.0.1:9")
             sdk = (await models.connect(model, environment(dotenv))).endpoint.client.provider.client
             assert (name, sdk.api_key) == (name, "the-key" if provider.keys else "none")
             assert (name, sdk.base_url.host, sdk.max_retries) == (name, "127.0.0.1", 0)

@@ -33,9 +33,14 @@ def _served_by(provider: Provider[Any], access: Access) -> Model:
 
 
 def _by_name(access: Access, data_dir: Path, program: Path | None) -> Model:
-    address = {PROVIDERS[access.provider].url_argument: access.url} if access.url else {}
+    provider = PROVIDERS[access.provider]
+    arguments = {"api_key": access.key or NO_KEY}
+    if access.url:
+        arguments[provider.url_argument] = access.url
+    if provider.option and access.option:
+        arguments[provider.option[0]] = access.option
     make: Callable[..., Provider[Any]] = infer_provider_class(access.provider)
-    return _served_by(make(api_key=access.key or NO_KEY, **address), access)
+    return _served_by(make(**arguments), access)
 
 
 def _compatible(access: Access, data_dir: Path, program: Path | None) -> Model:

@@ -22,6 +22,7 @@ class Access:
     url: str | None = field(repr=False)
     key: str | None = field(repr=False)
     key_source: str  # where a person goes to correct the key
+    option: str | None
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
@@ -30,7 +31,8 @@ class Access:
 def resolve(model: Model, environment: Environment) -> Access:
     provider = PROVIDERS[model.provider]
     key, source = _key(model, provider, environment)
-    return Access(model.provider, model.name, _url(model, provider, environment), key, source)
+    option = environment.get(provider.option[1]) if provider.option else None
+    return Access(model.provider, model.name, _url(model, provider, environment), key, source, option)
 
 
 def _key(model: Model, provider: Provider, environment: Environment) -> tuple[str | None, str]:

@@ -12,6 +12,7 @@ class Provider:
     default_url: str | None = None
     url_argument: str = "base_url"
     needs_url: bool = False
+    option: tuple[str, str] | None = None  # one more argument of its client, and the variable that holds it
     program: str | None = None
     sign_in: str | None = None  # the command that signs in, where there is no key
     max_tokens: int = 16_000  # per reply. Servers refuse a request that asks for more than their model can write
@@ -43,9 +44,15 @@ PROVIDERS = {
     ),
     "alibaba": Provider(("ALIBABA_API_KEY", "DASHSCOPE_API_KEY"), max_tokens=8_000),
     "azure": Provider(
-        ("AZURE_OPENAI_API_KEY",), url_variable="AZURE_OPENAI_ENDPOINT", url_argument="azure_endpoint", needs_url=True
+        ("AZURE_OPENAI_API_KEY",),
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        url_argument="azure_endpoint",
+        needs_url=True,
+        option=("api_version", "OPENAI_API_VERSION"),
     ),
-    "bedrock": Provider(("AWS_BEARER_TOKEN_BEDROCK",), "bedrock", "boto3", max_tokens=8_000),
+    "bedrock": Provider(
+        ("AWS_BEARER_TOKEN_BEDROCK",), "bedrock", "boto3", option=("region_name", "AWS_REGION"), max_tokens=8_000
+    ),
     "cerebras": Provider(("CEREBRAS_API_KEY",)),
     "cohere": Provider(("CO_API_KEY",), "cohere", "cohere", max_tokens=4_000),
     "crusoe": Provider(("CRUSOE_API_KEY",)),
