@@ -16,6 +16,8 @@ MAX_SOURCE_LENGTH = 4000
 # CEL reports these among a program's variables: the names that a macro binds, and the names of types.
 _BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)")
 _TYPES = frozenset({"bool", "bytes", "double", "int", "list", "map", "null_type", "optional", "string", "type", "uint"})
+_BUILT_IN = re.compile(r"size|contains|startsWith|endsWith|matches|timestamp|duration|dyn|get[A-Z]\w+")
+_EXTENSIONS = ("indexOf", "join", "lowerAscii", "max", "min", "replace", "split", "substring", "trim", "upperAscii")
 
 
 class ConditionError(ValueError):
@@ -27,6 +29,7 @@ class Condition:
     source: str
     variables: frozenset[str]
     _program: "Program" = field(repr=False, compare=False)
+    _extensions: dict[str, object] = field(repr=False, compare=False)
 
     @staticmethod
     @lru_cache(maxsize=4096)
@@ -48,11 +51,11 @@ class Condition:
                 f"The condition names '{unknown[0]}', but knows only {', '.join(over)}. "
                 f"Write {over[0]}.{unknown[0]} for a field, or put text in quotes."
             )
-        return Condition(source, variables, program)
+        return Condition(source, variables, program, _extensions(program))
 
     def holds(self, **variables: object) -> bool:
         try:
-            result = self._program.execute(variables)
+            result = self._program.execute(variables | self._extensions)
         except Exception as error:  # the library raises a different built-in error for each kind of failure
             cause = f"there is no field {error}" if isinstance(error, KeyError) else _gist(error)
             cure = " Test with has(...) for a field that may be missing." if isinstance(error, KeyError) else ""
@@ -89,6 +92,20 @@ class JsonPath:
             raise ConditionError(f"The path {self.source!r} cannot be followed: {_gist(error)}.") from None
 
 
+def _extensions(program: "Program") -> dict[str, object]:
+    """The functions that it calls beyond CEL's own. A misspelt one would otherwise fail on every value."""
+    from cel.stdlib import STDLIB_FUNCTIONS
+
+    called = [name for name in program.functions() if name.isidentifier() and name not in _TYPES]
+    for name in called:
+        if name not in _EXTENSIONS and not _BUILT_IN.fullmatch(name):
+            raise ConditionError(
+                f"There is no function '{name}'. Use one of: has, size, contains, startsWith, endsWith, matches, "
+                f"{', '.join(_EXTENSIONS)}."
+            )
+    return {name: STDLIB_FUNCTIONS[name] for name in called if name in _EXTENSIONS}
+
+
 def _check_length(source: str) -> None:
     if len(source) > MAX_SOURCE_LENGTH:
         raise ConditionError(f"The expression is longer than the limit of {MAX_SOURCE_LENGTH} characters. Shorten it.")
@@ -96,4 +113,4 @@ def _check_length(source: str) -> None:
 
 def _gist(error: Exception) -> str:
     """Libraries quote the whole expression or value, which may be megabytes."""
-    return str(error).rpartition("ERROR: <input>:")[2].partition("\n")[0][:200].rstrip(".")
+    return str(error).rpartition("ERROR: <input>:")[2].partition("\n")[0].partition(" expecting ")[0][:200].rstrip(".:")

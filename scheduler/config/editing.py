@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import tomllib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,8 @@ from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 from tomlkit.items import InlineTable, Item, Table
 
-from scheduler.config.files import Files, digest_of, read_bytes
+from scheduler.config.comments import attach, detach
+from scheduler.config.files import Files, digest_of, read_bytes, text_of
 from scheduler.config.loading import Loaded, load
 from scheduler.config.problems import Problem
 from scheduler.config.values import nearest
@@ -81,14 +83,13 @@ def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, change
         content = read_bytes(target)
         if digest not in (None, digest_of(content)):
             raise Stale(path)
-        written = content.decode()
-        old = written.removeprefix("\ufeff").replace("\r\n", "\n")
+        old = text_of(content)
         before = load(path, text=old)
         if not before.readable:
             raise Invalid(list(before.problems))
         new = _rewrite(old, change)
         _check_only_change(old, new, name, wanted)
-        new = "\ufeff" * written.startswith("\ufeff") + (new.replace("\n", "\r\n") if "\r\n" in written else new)
+        new = "\ufeff" * content.startswith(BOM_UTF8) + (new.replace("\n", "\r\n") if b"\r\n" in content else new)
         after = load(path, text=new)
         known = set(before.problems)
         if problems := [each for each in after.problems if each.automation == name or each not in known]:
@@ -98,9 +99,10 @@ def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, change
 
 
 def _rewrite(old: str, change: Callable[[Editable], None]) -> str:
-    document = tomlkit.parse(old if old.endswith("\n") else f"{old}\n")
+    bare, comments = detach(old if old.endswith("\n") else f"{old}\n")
+    document = tomlkit.parse(bare)
     change(document.setdefault("automations", tomlkit.table(is_super_table=True)))
-    new = tomlkit.dumps(document)
+    new = attach(tomlkit.dumps(document), comments)
     # An empty file would be taken for a broken edit, and the last automation would never go.
     return new if tomllib.loads(new) else f"{new}[automations]\n"
 
@@ -137,8 +139,7 @@ def _item(value: JsonValue, headed: bool = False) -> object:
             items.append(_item(item, tables))
         return items
     if isinstance(value, str) and "\n" in value and "\r" not in value:
-        # TOML drops a newline just after the opening quotes, so one is put there for it to drop.
-        return tomlkit.string(f"\n{value}", multiline=True)
+        return tomlkit.string(value, multiline=True)
     if value is None:
         raise Refusal("TOML has no null. Leave the value out, or give a schema or an example as JSON text.")
     return value

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from dataclasses import dataclass, field
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 MAX_FILE_BYTES = 50_000_000
@@ -28,6 +29,11 @@ def read_bytes(path: Path) -> bytes:
         raise Unreadable(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
 
 
+def text_of(content: bytes) -> str:
+    """Without a byte-order mark, and with every kind of line ending as a newline."""
+    return TextIOWrapper(BytesIO(content), encoding="utf-8-sig").read()
+
+
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -49,7 +55,7 @@ class Files:
             content = read_bytes(path)
             self.digests[path] = digest_of(content)
             try:
-                self._texts[path] = content.decode("utf-8-sig").replace("\r\n", "\n")
+                self._texts[path] = text_of(content)
             except UnicodeDecodeError:
                 raise Unreadable(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
         return self._texts[path]

@@ -1,7 +1,9 @@
 """Loads the configuration. A person's mistake is never an exception: it is reported, and all else still loads."""
 
+import re
 import time
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -101,8 +103,19 @@ def _parse(files: Files, text: str | None, report: Report) -> Document | None:
         cause = str(error).replace(str(path), "The file", 1)
         report.add("", cause if path.exists() else f"{cause} `watchbill init` writes a first one.")
     except (ValueError, RecursionError) as error:
-        report.add("", f"The file is not valid TOML: {error}. Correct that line; text goes in straight quotes.")
+        report.add("", f"The file is not valid TOML: {error}. {_syntax_cure(text or '', str(error))}")
     return None
+
+
+def _syntax_cure(text: str, error: str) -> str:
+    """Names a character that came in with pasted text and looks like the right one. The line may hold a secret."""
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not character.isascii():
+            return (
+                f"There is a {unicodedata.name(character, 'special character').lower()} there. Type it as plain text."
+            )
+    return "Correct that line, or the one before it."
 
 
 def _stray(key: str, value: object) -> str:

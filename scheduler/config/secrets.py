@@ -50,7 +50,12 @@ class Scrubber:
         declared = [text for key, text in texts if _SECRET_KEY.search(key) and not _PUBLIC_HEADER.search(key)]
         declared += [each.webhook.secret for each in defined if each.webhook and each.webhook.secret]
 
-        written = [*declared, *(text for _, text in texts), *(text for each in defined for text in each.env.values())]
+        # A pasted mcpServers entry often has its token written out in `env`.
+        tables = [each.env for each in defined]
+        tables += [connector.env for connector in settings.connectors.values()] if settings else []
+        passed = [text for table in tables for name, text in table.items() if _SECRET_NAME.search(name)]
+
+        written = [*declared, *(text for _, text in texts), *(text for table in tables for text in table.values())]
         names = {*environment.saved, *(name for text in written for name in references(text))}
         names.update(name for provider in PROVIDERS.values() for name in provider.keys)
         # Both values of a name: the one in .env is still a secret while the environment overrides it.
@@ -59,7 +64,8 @@ class Scrubber:
             for name in filter(_SECRET_NAME.search, names)
             for source in (environment.inherited, environment.saved)
         )
-        return cls([*(value for value in values if len(value) >= _LONG), *_expanded(declared, environment)])
+        by_name = (value for value in (*values, *_expanded(passed, environment)) if len(value) >= _LONG)
+        return cls([*by_name, *_expanded(declared, environment)])
 
     def __call__(self, text: str) -> str:
         text = _mend(text)

@@ -32,7 +32,9 @@ def _as_public_url(url: str) -> str:
     parts = urlsplit(url)
     if not parts.hostname or parts.port == 0 or parts.query or parts.fragment or "@" in parts.netloc:
         raise ValueError('It must be a plain address, such as "https://agents.example.com".')
-    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+    if path := parts.path.rstrip("/"):
+        raise ValueError(f"Watchbill needs a host name of its own, and adds /mcp itself. Leave out '{path}'.")
+    return f"{parts.scheme}://{parts.netloc.lower()}"
 
 
 def _as_provider(name: str) -> str:
@@ -124,11 +126,16 @@ class Model(Table):
 class Transport(Word):
     STDIO = "stdio"
     HTTP = "http"
-    SSE = "sse"
 
 
 def _as_transport(value: object) -> object:
-    return "http" if fixed_word(str(value)) in ("streamable_http", "streamablehttp") else value
+    word = fixed_word(str(value))
+    if word == "sse":
+        raise ValueError(
+            "The older HTTP+SSE transport is not supported. Use the server's streamable HTTP url, often /mcp, "
+            "and remove type."
+        )
+    return "http" if word in ("streamable_http", "streamablehttp") else value
 
 
 class Connector(Table):

@@ -80,7 +80,7 @@ def _json(key: str, inline: JsonValue, file: str | None, files: Files, report: R
     with report.at(f"{key}_file" if file else key):
         text = files.text(file) if file else inline
         try:
-            return from_json(text, allow_inf_nan=False) if isinstance(text, str) else text  # type: ignore[no-any-return]
+            return from_json(text, allow_inf_nan=False) if isinstance(text, str) else text
         except ValueError as error:
             raise ValueError(f"{file or 'The text'} is not JSON: {error}. Correct it there.") from None
     return None

@@ -4,12 +4,12 @@ It looks at each file's status instead of asking the system for events. That cos
 through symbolic links, replaced folders, container mounts and network drives, where events go missing.
 """
 
-import asyncio
 import time
+from asyncio import sleep
 from collections.abc import Mapping
 from pathlib import Path
 
-from scheduler.config.files import Unreadable, digest_of, read_bytes
+from scheduler.config.files import digest_of, read_bytes
 from scheduler.config.loading import Loaded
 
 _INTERVAL = 0.4
@@ -27,10 +27,10 @@ async def changed(loaded: Loaded) -> None:
     interval = min(_INTERVAL + _INTERVAL_PER_FILE * len(loaded.digests), _LONGEST_INTERVAL)
     verified: dict[Path, Status] = {}
     while (path := _first_changed(loaded.digests, verified)) is None:
-        await asyncio.sleep(interval)
+        await sleep(interval)
     for _ in range(_PAUSES):
         before = _status(path)
-        await asyncio.sleep(_PAUSE)
+        await sleep(_PAUSE)
         if _status(path) == before:
             return
 
@@ -60,5 +60,5 @@ def _status(path: Path) -> Status:
 def _digest(path: Path) -> str:
     try:
         return digest_of(read_bytes(path))
-    except Unreadable:
+    except ValueError:
         return ""
