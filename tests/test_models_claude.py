@@ -14,7 +14,7 @@ import pytest
 from scheduler.agent.models import Models
 from scheduler.config.environment import Environment
 from scheduler.config.settings import Model
-from scheduler.errors import NotReady
+from scheduler.errors import NotReady, Unreachable
 from scheduler.processes import Processes
 from tests.support import waiting
 from tests.support.model import call, hold, together
@@ -146,11 +146,14 @@ async def test_cancelling_a_request_ends_the_program(provider, conversation, tmp
     assert not alive(tmp_path)
 
 
-async def test_a_lapsed_sign_in_names_the_command_and_the_conversation_can_go_on(provider, conversation):
-    provider.will(Raw(401, {"type": "error", "error": {"type": "authentication_error", "message": "No"}}), Reply("Hi."))
+async def test_failures_are_explained_and_not_retried_and_the_conversation_can_go_on(provider, conversation):
+    provider.will(Raw(401, {"type": "error", "error": {"type": "authentication_error", "message": "No"}}))
+    provider.will(Raw(500, {"type": "error", "error": {"type": "api_error", "message": "Oops"}}), Reply("Hi."))
     async with conversation:
         conversation.say("Start.")
         with pytest.raises(NotReady, match="claude auth login"):
+            await conversation.ask(1000, 60)
+        with pytest.raises(Unreachable, match="Oops"):
             await conversation.ask(1000, 60)
         assert (await conversation.ask(1000, 60)).text == "Hi."
 

@@ -53,9 +53,7 @@ class _Session(ClaudeAgentModel):
         script = f'#!/bin/sh\necho $$ > {shlex.quote(str(self._pid))}\nexec {shlex.quote(str(shim))} "$@"\n'
         launcher.write_text(script, encoding="utf-8")
         launcher.chmod(0o700)
-        provider = ClaudeAgentProvider(cli_path=launcher, cwd=shim.parent)
-        provider.client.max_retries = 0
-        super().__init__(name, provider=provider, profile=profile)
+        super().__init__(name, provider=ClaudeAgentProvider(cli_path=launcher, cwd=shim.parent), profile=profile)
         self._generation = 0
         self._started_with: ModelSettings | None = None
 

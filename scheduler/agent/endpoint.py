@@ -28,7 +28,7 @@ class Endpoint:
     def __init__(self, access: Access, client: Model) -> None:
         self.client = client
         self._access = access
-        self._settings = _settings(client)
+        self._settings = _settings(client, PROVIDERS[access.provider].sdk)
         self._unpriced: set[str | None] = set()
         # The client would rewrite every tool's schema into its provider's dialect on every request. Do it once.
         self._dialect = client.profile.get("json_schema_transformer")
@@ -102,12 +102,11 @@ class Endpoint:
         return None
 
 
-def _settings(client: Model) -> ModelSettings:
+def _settings(client: Model, sdk: str) -> ModelSettings:
     """Prompt caching is on. Retries are off, since the run makes its own, on the record and within its budget."""
     settings = ModelSettings(cache=True)
-    sdk = client.provider.client if client.provider else None
-    if sdk is not None and hasattr(sdk, "max_retries"):
-        sdk.max_retries = 0  # as a setting, it would copy the SDK's client for every request
+    if sdk in ("openai", "anthropic") and client.provider:
+        client.provider.client.max_retries = 0  # as a setting, it would copy the SDK's client for every request
     elif "max_retries" not in client.unsupported_settings:
         settings["max_retries"] = 0
     return settings
