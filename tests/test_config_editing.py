@@ -69,6 +69,16 @@ def test_changing_the_trigger_or_removing_keeps_the_comments_on_what_follows(pat
     assert all(comment in path.read_text() for comment in COMMENTS)
 
 
+def test_an_automation_whose_tables_lie_scattered_can_be_edited(path):
+    path.write_text(
+        FILE + '[automations.first.env]\nA = "1"  # kept\n[[automations.first.crew]]\nname = "a"\nprompt = "b"\n'
+    )
+    table = {"command": "date", "env": {"A": "1"}}
+    save_automation(path, "first", table, None)
+    assert read_table(path, "first")[0] == table
+    assert all(comment in path.read_text() for comment in [*COMMENTS, "# why", "# kept"])
+
+
 def test_removing_the_last_automation_leaves_a_file_that_says_there_are_none(path):
     path.write_text('[automations.a]\ncommand = "x"')
     remove_automation(path, "a", None)

@@ -150,11 +150,12 @@ def test_a_loop_of_after_breaks_those_within_it(loading):
         ("[automations.a\n", "line 1"),
         ("[server]\nslots =\u00a04", "no-break space"),
         (BASE.replace("[automations.", "[automation."), "Did you mean 'automations'?"),
+        ('server = "${WB_UNSET}"\n[sever]', "Did you mean 'server'?"),
         ('automations = "none"', "must be a table"),
         ('[[automations]]\ncommand = "x"', "[automations.NAME]"),
         ("[automations]\n" + "".join(f"a{n}.command = 'x'\n" for n in range(10_001)), "limit is 10,000"),
     ],
-    ids=["empty", "comment", "syntax", "pasted", "misspelt", "text", "list", "too-many"],
+    ids=["empty", "comment", "syntax", "pasted", "misspelt", "settings", "text", "list", "too-many"],
 )
 def test_a_file_that_cannot_say_which_automations_exist_is_a_broken_edit(loading, text, told):
     before = loading(BASE).settings

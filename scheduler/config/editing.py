@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import tomllib
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,8 @@ from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 from tomlkit.items import InlineTable, Item, Table
 
-from scheduler.config.comments import attach, detach
 from scheduler.config.files import Files, digest_of, read_bytes, text_of
+from scheduler.config.layout import attach, detach, split
 from scheduler.config.loading import Loaded, load
 from scheduler.config.problems import Problem
 from scheduler.config.values import nearest
@@ -26,6 +26,7 @@ from scheduler.errors import NotFound, Refusal
 Keys = Mapping[str, JsonValue]
 Editable = MutableMapping[str, Any]
 
+_BY_HAND = "The file's layout prevents a safe edit. Give the automation a header of its own, or edit by hand."
 _OWN_HEADER = ("schedule", "webhook", "scan")
 
 
@@ -54,30 +55,14 @@ def read_table(path: Path, name: str) -> tuple[dict[str, JsonValue], str]:
 
 def save_automation(path: Path, name: str, table: Keys, digest: str | None, create: bool = False) -> Loaded:
     """Make the automation's keys exactly `table`. With no digest, the edit applies to whatever the file holds now."""
-    wanted = _without_unset(table)
-
-    def change(tables: Editable) -> None:
-        if create and name in tables:
-            raise Refusal(f"There is already an automation '{name}'. Choose another name.")
-        if not create and name not in tables:
-            raise _not_found(name, tables)
-        if create or not isinstance(tables[name], dict):
-            tables[name] = tomlkit.inline_table() if isinstance(tables, InlineTable) else tomlkit.table()
-        _update(tables[name], wanted)
-
-    return _edit(path, name, wanted, digest, change)
+    return _edit(path, name, _without_unset(table), digest, create)
 
 
 def remove_automation(path: Path, name: str, digest: str | None) -> Loaded:
-    def change(tables: Editable) -> None:
-        if name not in tables:
-            raise _not_found(name, tables)
-        del tables[name]
-
-    return _edit(path, name, None, digest, change)
+    return _edit(path, name, None, digest, create=False)
 
 
-def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, change: Callable[[Editable], None]) -> Loaded:
+def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, create: bool) -> Loaded:
     target = path.resolve()  # so that a symbolic link stays one
     with _refusing(path), _locked(target.parent):
         content = read_bytes(target)
@@ -87,22 +72,36 @@ def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, change
         before = load(path, text=old)
         if not before.readable:
             raise Invalid(list(before.problems))
-        new = _rewrite(old, change)
+        names = {*before.automations, *before.broken}
+        if create and name in names:
+            raise Refusal(f"There is already an automation '{name}'. Choose another name.")
+        new = _rewrite(old, name, wanted, create)
         _check_only_change(old, new, name, wanted)
         new = "\ufeff" * content.startswith(BOM_UTF8) + (new.replace("\n", "\r\n") if b"\r\n" in content else new)
         after = load(path, text=new)
         known = set(before.problems)
         if problems := [each for each in after.problems if each.automation == name or each not in known]:
             raise Invalid(problems)
-        _replace(target, content, new.encode())
+        replace_file(target, content, new.encode())
     return after
 
 
-def _rewrite(old: str, change: Callable[[Editable], None]) -> str:
+def _rewrite(old: str, name: str, wanted: Keys | None, create: bool) -> str:
     bare, comments = detach(old if old.endswith("\n") else f"{old}\n")
-    document = tomlkit.parse(bare)
-    change(document.setdefault("automations", tomlkit.table(is_super_table=True)))
-    new = attach(tomlkit.dumps(document), comments)
+    before, own, after = split(bare, name)
+    if not own and not (create and "[automations." in before):  # it is written inline, or with dotted keys
+        before, own = "", bare
+    document = tomlkit.parse(own)
+    tables = document.setdefault("automations", tomlkit.table(is_super_table=True))
+    if not create and name not in tables:
+        raise _not_found(name, tables)
+    if wanted is None:
+        del tables[name]
+    else:
+        if not isinstance(tables.get(name), dict):
+            tables[name] = tomlkit.inline_table() if isinstance(tables, InlineTable) else tomlkit.table()
+        _update(tables[name], wanted)
+    new = attach(before + tomlkit.dumps(document) + after, comments)
     # An empty file would be taken for a broken edit, and the last automation would never go.
     return new if tomllib.loads(new) else f"{new}[automations]\n"
 
@@ -112,7 +111,7 @@ def _check_only_change(old: str, new: str, name: str, wanted: Keys | None) -> No
     expected, actual = (to_jsonable_python({"automations": {}} | tomllib.loads(text)) for text in (old, new))
     expected["automations"].pop(name, None)
     if actual["automations"].pop(name, None) != wanted or actual != expected:
-        raise Refusal(f"The file's layout keeps '{name}' from being edited safely. Make this change by hand.")
+        raise Refusal(_BY_HAND)
 
 
 def _update(target: Editable, wanted: Keys) -> None:
@@ -171,7 +170,9 @@ def _not_found(name: str, tables: Mapping[str, object]) -> NotFound:
 def _refusing(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, tomlkit.exceptions.TOMLKitError) as error:
+    except (LookupError, tomlkit.exceptions.TOMLKitError) as error:
+        raise Refusal(_BY_HAND) from error
+    except (OSError, ValueError) as error:
         raise Refusal(f"{path} cannot be edited: {str(error).rstrip('.')}. Nothing was changed.") from error
 
 
@@ -187,7 +188,8 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _replace(target: Path, old: bytes, new: bytes) -> None:
+def replace_file(target: Path, old: bytes, new: bytes) -> None:
+    """Write all of `new` or nothing, and only if the file still holds `old`."""
     descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
     spare = Path(name)
     try:

@@ -70,7 +70,7 @@ class Sections:
         return last
 
     def _server(self, table: object, report: Report) -> Server | None:
-        entry = report.validate(ServerEntry, self._expanded(table, report))
+        entry = report.validate(ServerEntry, self._expanded(table, report) if isinstance(table, dict) else table)
         if entry is None:
             return None
         tls = {key: str(self.files.locate(path)) for key in _TLS_FILES if (path := getattr(entry.temporal, key))}

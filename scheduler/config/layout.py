@@ -1,11 +1,13 @@
-"""Keeps the comments above a table's header with that header through an edit.
+"""The layout of the file's text, which tomlkit does not keep well enough by itself.
 
-tomlkit counts them as the end of the table before, so it deletes them with that table, and adds new keys below them.
+It counts the comments above a header as the end of the table before, so it deletes them with that table. And it loses
+its way in a table whose parts lie scattered, so it is given only the part that is being edited.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 Header = tuple[str, int]  # its text, and how many like it came before; the end of the file is ("", 0)
 
@@ -23,6 +25,7 @@ _TOKEN = re.compile(
     ),
     re.MULTILINE,
 )
+_BARE_KEY = re.compile(r"\[\[?\s*[a-z]")  # tells a header from a row of a nested list
 _OF_THE_TABLE_BEFORE = re.compile(r"(?:[ \t]*#.*\n)+(?=[ \t]*\n|\Z)|")
 
 
@@ -51,6 +54,21 @@ def attach(text: str, comments: Mapping[Header, str]) -> str:
         parts += [text[position:start], above.get(header, "\n")]
         position = end
     return "".join(parts) + text[position:]
+
+
+def split(text: str, name: str) -> tuple[str, str, str]:
+    """What comes before an automation's own tables, those tables, and the rest. A new one belongs at the end."""
+    own = re.compile(rf"""\[\[?\s*automations\s*\.\s*(["']?){re.escape(name)}\1\s*[.\]]""")
+    starts = [(end, header) for (header, _), _, end in _headers(text) if _BARE_KEY.match(header)]
+    before = [text[: starts[0][0]] if starts else text]
+    tables: list[str] = []
+    after: list[str] = []
+    for (start, header), (end, _) in pairwise([*starts, (len(text), "")]):
+        if own.match(header):
+            tables.append(text[start:end])
+        else:
+            (after if tables else before).append(text[start:end])
+    return "".join(before), "".join(tables), "".join(after)
 
 
 def _headers(text: str) -> Iterator[tuple[Header, int, int]]:
