@@ -69,7 +69,7 @@ def restore(backup: Path, data_dir: Path) -> Restored:
         for suffix in ("-wal", "-shm"):
             Path(f"{database}{suffix}").unlink(missing_ok=True)
         _put_in_place(draft, database)
-    return Restored(runs, unfinished, kept and str(kept))
+    return Restored(runs, unfinished, str(kept) if kept else None)
 
 
 def _checked_copy(backup: Path, draft: Path) -> tuple[int, int]:

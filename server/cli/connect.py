@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import MutableMapping
+import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,8 @@ import typer
 
 from server.cli.options import Json, config_file, own_command
 from server.cli.output import bold, fail, print_json, say, short_path
+
+Entry = Mapping[str, object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +67,8 @@ def connect(
         say(f"{assistant.title} is connected already, in {short_path(assistant.path)}")
 
 
-def _install(assistant: Assistant, name: str, entry: dict[str, object]) -> bool:
-    from scheduler.config.editing import _replace as replace_file
+def _install(assistant: Assistant, name: str, entry: Entry) -> bool:
+    from scheduler.config.editing import replace_file
 
     if not config_file().is_file():
         fail(f"{config_file()} does not exist. Run `watchbill init` first.")
@@ -86,21 +89,39 @@ def _install(assistant: Assistant, name: str, entry: dict[str, object]) -> bool:
     return True
 
 
-def _with_entry(assistant: Assistant, text: str, name: str, entry: dict[str, object]) -> str:
-    import tomlkit
-
+def _with_entry(assistant: Assistant, text: str, name: str, entry: Entry) -> str:
+    """Raises ValueError for a text that cannot take it."""
     is_toml = assistant.file.endswith(".toml")
-    document = tomlkit.parse(text) if is_toml else json.loads(text.strip() or "{}")
-    table = document
+    document = tomllib.loads(text) if is_toml else json.loads(text.strip() or "{}")
+    present = document
     for key in (assistant.section, name):
-        if isinstance(table, MutableMapping) and key not in table:
-            table[key] = {}
-        table = table[key] if isinstance(table, MutableMapping) else None
-    if not isinstance(table, MutableMapping):
+        present = present.setdefault(key, {}) if isinstance(present, dict) else None
+    if not isinstance(present, dict):
         raise ValueError(f"{assistant.section}.{name} cannot be added, since something else stands in its place.")
-    if "url" in table:
+    if "url" in present:
         raise ValueError(f"it has a remote server named '{name}'. Choose another name with --name.")
-    if all(table.get(key) == value for key, value in entry.items()):
+    if entry.items() <= present.items():
         return text
-    table.update(entry)
-    return tomlkit.dumps(document) if is_toml else json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    present.update(entry)
+    if not is_toml:
+        return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    edited = _edit_toml(text, assistant.section, name, entry)
+    if tomllib.loads(edited) != document:
+        raise ValueError("its layout keeps it from being edited safely.")
+    return edited
+
+
+def _edit_toml(text: str, section: str, name: str, entry: Entry) -> str:
+    import tomlkit
+    from tomlkit.items import InlineTable
+
+    document = tomlkit.parse(text)
+    servers = document.get(section, {})
+    if name in servers:
+        servers[name].update(entry)
+    elif isinstance(servers, InlineTable):
+        servers[name] = entry
+    else:
+        # At the very end, the new header cannot come between other keys and their table.
+        return text + ("\n" if text else "") + tomlkit.dumps({section: {name: entry}})
+    return tomlkit.dumps(document)

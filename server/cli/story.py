@@ -9,7 +9,8 @@ from typing import Any
 
 from server.cli.output import Styled, ago, bold, count, dim, dollars, local_time, say, shorten, span, state
 
-Run = Step = Mapping[str, Any]
+Run = Mapping[str, Any]
+Step = Mapping[str, Any]
 
 UNSETTLED = ("started", "approved", "waiting")
 EXCERPT_LINES, EXCERPT_WIDTH = 4, 160
@@ -122,7 +123,7 @@ def _tally(calls: Mapping[str, int]) -> str:
 
 def headline(run: Run, err: bool = False) -> None:
     detail = run["reason"] or run["outcome"]
-    notes = [detail not in (run["status"], "done") and detail, run["dry_run"] and "dry run", took(run)]
+    notes = [None if detail in (run["status"], "done") else detail, run["dry_run"] and "dry run", took(run)]
     aside = f" ({', '.join(filter(None, notes))})" if any(notes) else ""
     say(bold(run["run_id"]), f" {run['agent']}: ", Styled(run["status"], verdict(run).colour), aside, err=err)
 
