@@ -4,7 +4,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from scheduler.config.values import nearest
-from scheduler.errors import Forbidden, NotFound, NotReady, Refusal
+from scheduler.errors import Forbidden, NotFound, Refusal
 from scheduler.service.caller import OWNER, Caller, Role
 from scheduler.service.core import Core
 from scheduler.service.views import iso
@@ -117,23 +117,13 @@ async def invite(core: Core, caller: Caller, name: str, admin: bool = False) -> 
     return await core.store.write(link)
 
 
-def base_url(core: Core) -> str | None:
-    """Where people and clients reach this instance. Raises NotReady if `public_url` names an unset variable."""
-    public = core.settings.server.public_url
-    return core.environment.expand(public).rstrip("/") if public else core.url
-
-
 def _address(core: Core) -> str:
-    try:
-        address = base_url(core)
-    except NotReady as error:
-        raise Refusal(str(error)) from error
-    if core.url is None or address is None:
+    if core.url is None or core.base_url is None:
         raise Refusal(
             "Another program holds Watchbill's port, and a sign-in link would go to that program. "
             "Free the port or change `listen` under [server], then run `watchbill stop` and try again."
         )
-    return address
+    return core.base_url
 
 
 def _link(tx: Tx, address: str, grant: Grant, role: Role, lifetime: float) -> SignInLink:

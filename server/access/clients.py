@@ -4,7 +4,8 @@ from mcp.shared.auth import InvalidRedirectUriError, OAuthClientInformationFull
 from pydantic import AnyUrl
 
 from scheduler.errors import Refusal
-from server.access.issuer import LOOPBACK, SCOPE
+from server.access.issuer import SCOPE
+from server.origins import LOOPBACK
 
 LONGEST_TITLE = 80
 # Desktop apps have schemes of their own, such as cursor:. These are the ones that a browser handles itself.
@@ -48,7 +49,7 @@ class Client(OAuthClientInformationFull):
 
 
 def on_loopback(uri: AnyUrl) -> bool:
-    return uri.scheme == "http" and uri.host in LOOPBACK
+    return uri.scheme == "http" and (uri.host or "").strip("[]") in LOOPBACK
 
 
 def _safe(uri: AnyUrl) -> bool:

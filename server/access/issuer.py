@@ -5,11 +5,9 @@ from urllib.parse import urlsplit
 
 from pydantic import JsonValue
 
-from scheduler.errors import NotReady
-from scheduler.service.access import base_url
 from scheduler.service.core import Core
+from server.origins import LOOPBACK
 
-LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1", "[::1]"})
 SCOPE = "agents"
 MCP_PATH = "/mcp"
 RESOURCE_DOCUMENT = "/.well-known/oauth-protected-resource"
@@ -23,10 +21,7 @@ class Issuer:
     @classmethod
     def of(cls, core: Core) -> "Issuer | None":
         """None while OAuth is off. It is worked out for each request, since `public_url` can change meanwhile."""
-        try:
-            return cls.at(base_url(core) or "")
-        except NotReady:
-            return None
+        return cls.at(core.base_url or "")
 
     @classmethod
     def at(cls, address: str) -> "Issuer | None":

@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-from urllib.parse import urlsplit
 
 from starlette.datastructures import FormData
 from starlette.requests import Request
@@ -13,6 +12,7 @@ from scheduler.service.caller import Caller
 from scheduler.service.core import Core
 from scheduler.service.credentials import SESSION_LIFETIME, identify
 from server.access.issuer import Issuer
+from server.origins import LOOPBACK
 from storage.access import Purpose
 
 CSRF_FIELD = "csrf"
@@ -58,10 +58,10 @@ async def own_form(request: Request) -> FormData:
 
 
 def _cookie_name(core: Core, request: Request) -> str:
-    # Behind a proxy a request arrives as plain HTTP, with whatever Host the proxy chose. Only one made straight to
-    # the listen address, by a browser that would drop a Secure cookie, is known not to have come through HTTPS.
+    # Behind a proxy, HTTPS arrives as plain HTTP. So with an HTTPS address the cookie is Secure, except for a browser
+    # that came straight to loopback, where Safari would drop it.
     issuer = Issuer.of(core)
-    direct = request.url.netloc == urlsplit(core.url or "").netloc and "x-forwarded-proto" not in request.headers
+    direct = request.url.hostname in LOOPBACK and "x-forwarded-proto" not in request.headers
     if request.url.scheme == "https" or (issuer and issuer.url.startswith("https:") and not direct):
         return SECURE_COOKIE
     return f"watchbill-{request.url.port or 80}"  # cookies ignore ports, and one machine may run two instances
