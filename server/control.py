@@ -14,10 +14,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from pydantic_core import to_json
-from scheduler.service.core import Core
 
 from scheduler.errors import NotFound, NotReady, Refusal, Unreachable
 from scheduler.service.caller import OWNER
+from scheduler.service.core import Core
 from server.arguments import mistakes
 from server.local import encode
 from storage.database import StoreError

@@ -41,9 +41,9 @@ def serve(config: Path, on_demand: Callable[[], None] | None = None) -> int:
 
         # Only the lock's winner pays for these.
         import uvloop
-        from scheduler.service.core import open_core
 
         from scheduler.errors import NotReady
+        from scheduler.service.core import open_core
         from server.serving import Daemon
         from storage.database import StoreError
 

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Iterator
 
 import httpx2
-from scheduler.service.core import Core
 from starlette.responses import JSONResponse, Response
 
 from scheduler.errors import NotReady
 from scheduler.service import health
 from scheduler.service.caller import OWNER
+from scheduler.service.core import Core
 from scheduler.service.views import StatusView
 
 HEARTBEAT_TIMEOUT = 20.0

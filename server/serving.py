@@ -10,11 +10,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Self
 
-from scheduler.service.core import Core
-
 from scheduler.config.settings import Server
 from scheduler.service import health
 from scheduler.service.caller import OWNER
+from scheduler.service.core import Core
 from server import __version__, last_valid
 from server.assistant.protocol import mcp_server
 from server.control import Control
@@ -98,7 +97,7 @@ class Daemon:
             f"  An assistant on this machine:  watchbill stdio {option}  (`watchbill connect` sets one up)",
         ]
         if core.url:
-            address = core.settings.server.public_url or core.url
+            address = core.base_url
             lines.append(f"  An assistant over HTTP:        {address}/mcp  (with a key from `watchbill key create`)")
             lines.append(f"  The console:                   watchbill open {option}")
         print(*lines, *(f"Problem: {problem}" for problem in core.loaded.problems), sep="\n", flush=True)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from mcp.server import Server as McpServer
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
-from scheduler.service.core import Core
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from scheduler.service.core import Core
 from server import probes
 from server.access import bearer
 from server.access import routes as access

@@ -2,9 +2,9 @@
 
 from mcp.server import ServerRequestContext
 from pydantic_core import to_json
-from scheduler.service.core import Core
 
 from scheduler.service.caller import Caller, Role
+from scheduler.service.core import Core
 from server.assistant.tool import JsonObject
 from server.local import REQUEST_TOKEN
 

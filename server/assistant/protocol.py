@@ -6,10 +6,10 @@ from functools import partial
 from mcp.server import Server, ServerRequestContext
 from mcp_types import CallToolRequestParams, PaginatedRequestParams
 from pydantic import ValidationError
-from scheduler.service.core import Core
 
 from scheduler.config.values import nearest
 from scheduler.errors import NotFound, Refusal
+from scheduler.service.core import Core
 from server import __version__
 from server.arguments import mistakes
 from server.assistant import tasks

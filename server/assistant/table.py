@@ -1,8 +1,9 @@
 """The tools. Every chat pays for these words, so they are few."""
 
 from scheduler.config.values import Effect
+from scheduler.service.drafts import DraftView
 from scheduler.service.views import AgentPage, RunPage
-from server.assistant import runs
+from server.assistant import drafts, runs
 from server.assistant.tool import Tool
 
 _ROWS = (
@@ -50,6 +51,16 @@ _ROWS = (
         runs.RunReply,
         runs.cancel_run,
         effect=Effect.DESTRUCTIVE,
+    ),
+    Tool(
+        "draft_agent",
+        "Draft an agent",
+        "Propose a new agent, with or without a schedule. It stays paused until the user switches it on.",
+        drafts.DraftAgent,
+        DraftView,
+        drafts.draft_agent,
+        effect=Effect.WRITE,
+        offered=lambda settings: settings.assistant.may_draft,
     ),
 )
 TOOLS = {tool.name: tool for tool in _ROWS}

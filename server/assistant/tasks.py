@@ -7,10 +7,10 @@ from mcp.server import Server, ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY, RequestParams
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from scheduler.service.core import Core
 
 from scheduler.errors import Refusal
 from scheduler.service import runs
+from scheduler.service.core import Core
 from server.assistant.exchange import caller_of, success
 from server.assistant.runs import RunAgent, reply, run_agent
 from server.assistant.tool import Call, JsonObject

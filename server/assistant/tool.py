@@ -10,11 +10,11 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from pydantic import BaseModel, BeforeValidator, ConfigDict, JsonValue, model_validator
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
-from scheduler.service.core import Core
 
 from scheduler.config.settings import Settings
 from scheduler.config.values import Effect
 from scheduler.service.caller import Caller
+from scheduler.service.core import Core
 
 JsonObject = dict[str, JsonValue]
 Progress = Callable[[int, str], Awaitable[None]]
