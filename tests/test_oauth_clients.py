@@ -30,9 +30,10 @@ async def test_the_official_client_connects_by_url_alone_calls_refreshes_and_rev
     async def open_url(address):
         visits.append(tasks.create_task(be_the_admin(address)))
 
-    async def status_with(tokens):
+    async def status_with(tokens, method="POST", path="/mcp"):
         async with httpx2.AsyncClient(trust_env=False) as http:
-            return (await http.post(url, headers={"Authorization": f"Bearer {tokens.access_token}"})).status_code
+            headers = {"Authorization": f"Bearer {tokens.access_token}"}
+            return (await http.request(method, watchbill.url + path, headers=headers)).status_code
 
     ask = partial(authorize_in_browser, open_url=open_url)
     auth = OAuthApp("Notes", store=InMemoryOAuthStore(), authorization_handler=ask).auth(url, user_id="local")
@@ -51,6 +52,7 @@ async def test_the_official_client_connects_by_url_alone_calls_refreshes_and_rev
 
     assert len(visits) == 1
     assert await status_with(renewed) != 401
+    assert await status_with(renewed, "GET", "/metrics") == 401
     await auth.delete_tokens(revoke=True)
     assert await status_with(renewed) == 401
     assert [grant["name"] for grant in watchbill.call("access.grants")] == ["owner"]

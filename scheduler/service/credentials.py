@@ -5,7 +5,7 @@ from contextlib import suppress
 from scheduler.service.caller import OWNER, Caller, Role
 from scheduler.service.core import Core
 from storage import access
-from storage.access import Grant, Purpose
+from storage.access import Grant, Kind, Purpose
 from storage.database import StoreError, Tx
 
 SESSION_LIFETIME = 30 * 86_400.0
@@ -42,7 +42,7 @@ async def sign_out(core: Core, session: str) -> None:
 
 
 def _caller(grant: Grant) -> Caller:
-    if grant.name == OWNER.name:
+    if grant.kind == Kind.PERSON and grant.name == OWNER.name:
         return OWNER
     agents = None if grant.agents is None else frozenset(grant.agents.split(","))
     return Caller(f"{grant.kind}:{grant.id}", grant.name, Role(grant.role), agents)

@@ -22,7 +22,7 @@ async def public_url_problems(url: str) -> list[str]:
             return [problem for check in (_resource, _server) if (problem := await check(http, issuer))]
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         cause = str(error) or type(error).__name__
-        return [f"Cannot reach {issuer.url}: {cause}. Check that the daemon and its tunnel or proxy are running."]
+        return [f"Cannot reach {issuer.url}: {cause}. Check the daemon, its tunnel or proxy, and the certificate."]
 
 
 async def _challenge(http: httpx2.AsyncClient, issuer: Issuer) -> str | None:
