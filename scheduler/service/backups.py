@@ -107,6 +107,14 @@ def _set_aside(database: Path) -> Path:
 
 
 def _put_in_place(draft: Path, file: Path) -> None:
-    with draft.open("rb") as written:
-        os.fsync(written.fileno())
+    _flush(draft)
     draft.replace(file)
+    _flush(file.parent)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

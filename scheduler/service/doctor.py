@@ -56,7 +56,7 @@ async def examine(core: "Core", caller: Caller) -> list[Check]:
 
 async def _model(core: "Core", reference: str) -> Check:
     try:
-        link = await core.models.connect(core.settings.model(reference), core.environment)
+        link = await core.means.models.connect(core.settings.model(reference), core.environment)
         await link.probe()
     except (NotReady, Unreachable, Rejected) as error:
         return Check("model", reference, core.scrub(str(error)))
@@ -66,7 +66,7 @@ async def _model(core: "Core", reference: str) -> Check:
 async def _connector(core: "Core", name: str) -> Check:
     connector = core.settings.connectors[name]
     try:
-        tools = await core.connectors.tools(name, connector, core.environment)
+        tools = await core.means.connectors.tools(name, connector, core.environment)
     except (NotReady, Unreachable) as error:
         return Check("connector", name, core.scrub(str(error)))
     return Check("connector", name, tools={tool.name: tool.effect for tool in tools})

@@ -91,7 +91,9 @@ class Commands(TyperGroup):
         """Whichever command meets a refusal, the person gets its message and no traceback."""
         try:
             return super().invoke(ctx)
-        except (Refused, Refusal, NotReady, DaemonError) as error:
+        except Refused as error:
+            fail(str(error), FAILED if error.kind in ("StoreError", "Unreachable", "InternalError") else MISUSED)
+        except (Refusal, NotReady, DaemonError) as error:
             fail(str(error), MISUSED)
         except BrokenPipeError:
             raise

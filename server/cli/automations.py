@@ -41,10 +41,15 @@ def _row(automation: Automation) -> tuple[object, ...]:
 
 def _trigger(automation: Automation) -> str:
     trigger = automation["trigger"]
+    if not automation["registered"]:
+        return "-"
+    if trigger["type"] == "after":
+        return f"after {', '.join(trigger['after'])}"
     if trigger["type"] != "schedule":
         return str(trigger["type"]).replace("_", " ")
-    upcoming = trigger["next_run"] and not automation["paused"]
-    return (trigger["cron"] or "once") + (f", next {ago(trigger['next_run'])}" if upcoming else "")
+    if trigger.get("expired"):
+        return "once, expired"
+    return (trigger["cron"] or "once") + (f", next {ago(trigger['next_run'])}" if trigger["next_run"] else "")
 
 
 def _state(automation: Automation) -> Styled:
@@ -65,9 +70,6 @@ def _notes(automation: Automation) -> list[str]:
     name, record = automation["name"], automation["record"]
     notes = (
         automation["problem"],
-        automation["drift"]
-        and automation["registered"]
-        and "The file differs from what is registered, and the last valid definition runs. See `watchbill check`.",
         automation["paused_by"] == "breaker"
         and f"It paused itself after failing again and again. Mend it, then run `watchbill resume {name}`.",
         record["repeated_reason"]

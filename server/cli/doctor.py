@@ -42,7 +42,7 @@ def doctor(
     else:
         _describe(checks)
         complain(problems, warnings)
-        say(f"Found {count(failures, 'problem')}." if failures else "Everything is ready.")
+        say(f"Found {count(failures, 'problem')}." if failures else "No problem was found.")
     if failures:
         raise typer.Exit(FAILED)
 

@@ -124,6 +124,8 @@ def dollars(usd: float | None) -> str:
 
 def span(seconds: float) -> str:
     """A length of time, to its two largest units."""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
     if seconds < 10:
         return f"{seconds:.1f}s"
     left, parts = round(seconds), list[str]()
@@ -139,8 +141,11 @@ def ago(instant: str | None) -> str:
     if instant is None:
         return "-"
     seconds = (datetime.now(UTC) - datetime.fromisoformat(instant)).total_seconds()
-    distance = span(abs(seconds)).partition(" ")[0]
-    return "just now" if abs(seconds) < 10 else f"{distance} ago" if seconds > 0 else f"in {distance}"
+    if 0 <= seconds < 10:
+        return "just now"
+    unit, size = next(((unit, size) for unit, size in _UNITS if abs(seconds) >= 1.5 * size), _UNITS[-1])
+    distance = f"{abs(seconds) / size:.0f}{unit}"
+    return f"{distance} ago" if seconds > 0 else f"in {distance}"
 
 
 def local_time(instant: str) -> str:

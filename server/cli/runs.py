@@ -9,7 +9,7 @@ from server.cli import story
 from server.cli.options import Json, Limit, Since, call, client, instant_since
 from server.cli.output import FAILED, ago, dim, dollars, fail, print_json, say, table
 from server.cli.story import Run
-from server.local import LINE_LIMIT, Client
+from server.local import LINE_LIMIT, Client, DaemonError
 
 WAIT = 30
 INTERRUPTED = 130
@@ -55,11 +55,10 @@ def attend(run_id: str, as_json: bool) -> None:
             while (run := daemon.call("runs.get", run_id=run_id, wait_seconds=WAIT))["status"] in AT_WORK:
                 pass
         except KeyboardInterrupt:
-            say(
-                f"\n{run_id} goes on. `watchbill show {run_id}` shows it, and `watchbill cancel {run_id}` ends it.",
-                err=True,
-            )
+            say(f"\n{run_id} goes on. See `watchbill show {run_id}`, or `watchbill cancel {run_id}`.", err=True)
             raise typer.Exit(INTERRUPTED) from None
+        except DaemonError as error:
+            fail(f"{error} See `watchbill show {run_id}`.", FAILED)
         run = _with_whole_output(daemon, run)
     if as_json:
         print_json(run)
@@ -85,18 +84,21 @@ def _narrate(daemon: Client, run_id: str) -> None:
                 ended = begun
         if run["status"] not in AT_WORK:
             return
-        if run["status"] == "queued" and run["message"] not in (None, excuse):
+        # Every run is queued for a moment; only one that stays so needs explaining.
+        was_queued = run["status"] == "queued"
+        run = daemon.call("runs.follow", run_id=run_id, after=begun, wait_seconds=1 if was_queued else WAIT)
+        if was_queued and run["status"] == "queued" and run["message"] not in (None, excuse):
             say(dim(excuse := run["message"]), err=True)
-        run = daemon.call("runs.follow", run_id=run_id, after=begun, wait_seconds=WAIT)
         if ended < begun:
             run = daemon.call("runs.follow", run_id=run_id, after=ended, wait_seconds=0)
 
 
 def _conclude(run: Run) -> None:
     if run["output"]:
+        say(err=True)
         say(run["output"].removesuffix("\n"))
-    if not run["approval"]:
-        story.headline(run, err=True)
+    say(err=True)
+    story.headline(run, err=True)
     if spent := story.cost(run):
         say(dim(f"Cost: {spent}"), err=True)
     story.explain(run, err=True)

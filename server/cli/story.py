@@ -1,6 +1,7 @@
 """A run's flight recorder, told as a story. Runs and steps are the JSON of the daemon's views."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -51,6 +52,11 @@ class Narrator:
             self._agent = step["agent"]
             self._say(bold(f"{self._agent}:"))
         match step["kind"]:
+            case "call" if step["agent"] is None:
+                command = step["arguments"]["command"]
+                lines = (command if isinstance(command, str) else shlex.join(command)).strip().split("\n")
+                shown = "\n    ".join(lines) if self.full or len(lines) == 1 else f"{lines[0]} …"
+                self._say("  ", bold("$ "), shown)
             case "call":
                 arguments = json.dumps(step["arguments"], ensure_ascii=False)
                 whole = self.full or step["decision"] in NOT_MADE
@@ -65,14 +71,15 @@ class Narrator:
                 pass
             case kind if (step["text"] or "").strip():
                 labels = {"turn": "Said", "message": "Was told", "event": "Note", "filter": "Smart filter"}
-                self._say("  ", f"Was given {step['tool']}" if step["tool"] else labels.get(kind, kind.title()))
+                self._say("  ", f"Was given {step['source']}" if step["source"] else labels.get(kind, kind.title()))
                 self._quote(step["text"])
 
     def end(self, step: Step) -> None:
         if step["kind"] == "call":
+            effect = "" if step["decision"] == "blocked" else f" ({step['effect']})"
             decider = f", decided by {step['decided_by']}" if step["decided_by"] else ""
-            self._say("    ", state(step["decision"]), f" ({step['effect']}{decider})")
-            if step["tool"] != "command" or (step["decision"] == "applied" and self.full):
+            self._say("    ", state(step["decision"]), effect, decider)
+            if step["agent"] or self.full:  # what the command printed comes next, as the output or an agent's input
                 self._quote(step["result"])
 
     def _quote(self, text: str | None, whole: bool = False) -> None:
