@@ -47,6 +47,8 @@ async def test_the_issuer_follows_public_url_and_oauth_is_off_over_plain_http(si
     (site.core.config.parent / ".env").write_text("ADDRESS=https://Moved.example:443/\n")
     await site.set_public_url("${ADDRESS}")
     assert (await site.stranger.get(SERVER_DOCUMENT)).json()["issuer"] == "https://moved.example"
+    await site.set_public_url("https://例.example")
+    assert "https://xn--fsq.example/" in (await site.stranger.post("/mcp")).headers["www-authenticate"]
 
     key = (await access.create_key(site.core, OWNER, "laptop")).key
     await site.set_public_url("http://agents.example")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from pydantic import JsonValue
+from pydantic import AnyUrl, JsonValue, ValidationError
 
 from scheduler.service.core import Core
 from server.origins import LOOPBACK
@@ -25,9 +25,10 @@ class Issuer:
 
     @classmethod
     def at(cls, address: str) -> "Issuer | None":
-        parts = urlsplit(address)
+        url = _canonical(address)
+        parts = urlsplit(url)
         if parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK):
-            return cls(_canonical(address))
+            return cls(url)
         return None
 
     @property
@@ -36,10 +37,7 @@ class Issuer:
 
     def serves(self, resource: str | None) -> bool:
         """Whether a client that asks for `resource` means this server. Older clients name none, or the bare origin."""
-        try:
-            return not resource or _canonical(resource) in (self.audience, self.url)
-        except ValueError:
-            return False
+        return not resource or _canonical(resource) in (self.audience, self.url)
 
     def resource_document(self, path: str) -> dict[str, JsonValue]:
         return {
@@ -71,6 +69,8 @@ class Issuer:
 
 
 def _canonical(address: str) -> str:
-    parts = urlsplit(address)
-    host = parts.netloc.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
-    return parts._replace(netloc=host, path=parts.path.rstrip("/")).geturl()
+    """As clients spell it: a lower-case ASCII host and no default port. Empty if it is no URL."""
+    try:
+        return str(AnyUrl(address)).rstrip("/")
+    except ValidationError:
+        return ""
