@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from server import lock, logs
-from server.local import DaemonError
+from server.local import DaemonError, socket_path
 
 OPEN_FILES = 10_240  # each running command holds several, and macOS starts a process with 256
 
@@ -29,10 +29,11 @@ def serve(config: Path, on_demand: Callable[[], None] | None = None) -> int:
         return _refuse("\n".join(map(str, loaded.problems)), 2)
     with ExitStack() as stack:
         try:
+            socket_path(config)  # refuses a folder that is not private
             held = stack.enter_context(lock.hold(server.data_dir, config))
             formatter = logs.Scrubbed(Scrubber.of(loaded.environment, loaded.settings, loaded.automations))
             stack.enter_context(logs.logging_to(server.data_dir, formatter, terminal=on_demand is None))
-        except lock.Held as error:
+        except (lock.Held, DaemonError) as error:
             return _refuse(str(error), 1 if isinstance(error, lock.AlreadyRunning) else 2)
         except OSError as error:
             cure = "Set data_dir under [server] to a folder of your own."
@@ -56,7 +57,7 @@ def serve(config: Path, on_demand: Callable[[], None] | None = None) -> int:
                         gc.enable()
                         (on_demand or daemon.announce)()
                         await daemon.run()
-            except (DaemonError, NotReady, StoreError) as error:
+            except (NotReady, StoreError) as error:
                 logger.info("Cannot serve: %s", error)
                 return _refuse(formatter.scrub(str(error)), 2)
             except Exception as error:

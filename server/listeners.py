@@ -7,7 +7,9 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import uvicorn
 from mcp.server import Server as McpServer
@@ -20,9 +22,32 @@ from server.control import Control
 from server.local import LINE_LIMIT, DaemonError, encode, socket_path
 
 BACKLOG = 2048
+LAST_ANSWERS = 1  # seconds, at a stop, to tell those who wait how their runs have just ended
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Session:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    on_request: Callable[[], None]
+    is_bridge: bool = False
+    unanswered: set[object] = field(default_factory=set)
+
+    async def receive(self) -> bytes:
+        """The next line, or nothing once the client has left."""
+        try:
+            line = await self.reader.readuntil()
+        except (asyncio.IncompleteReadError, OSError):
+            return b""
+        self.on_request()
+        return line
+
+    def send(self, line: bytes) -> None:
+        if not self.writer.is_closing():
+            self.writer.write(line)
 
 
 class LocalListener:
@@ -35,8 +60,7 @@ class LocalListener:
         self._on_request = on_request
         self._server: asyncio.Server | None = None
         self._file: tuple[Path, os.stat_result] | None = None
-        self._sessions: set[asyncio.Task[None]] = set()
-        self._bridges: set[asyncio.StreamWriter] = set()
+        self._sessions: dict[asyncio.Task[None], _Session] = {}
 
     async def listen(self) -> None:
         """Make the socket, or make it again if a cleaner of /tmp has taken it."""
@@ -59,13 +83,19 @@ class LocalListener:
             path.unlink()
         if self._server:
             self._server.close()
-        for bridge in self._bridges:
-            bridge.transport.pause_reading()  # type: ignore[attr-defined]  # a socket's transport reads too
+        for session in self._sessions.values():
+            if session.is_bridge and not session.writer.is_closing():
+                cast(asyncio.ReadTransport, session.writer.transport).pause_reading()
 
     async def close(self) -> None:
         self.retire()
-        for session in self._sessions:
-            session.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_ANSWERS):
+                while any(session.unanswered for session in self._sessions.values()):
+                    await asyncio.sleep(0.01)
+        for task, session in self._sessions.items():
+            session.writer.close()  # first, or the SDK would fail the calls that a bridge can take to the next daemon
+            task.cancel()
         await asyncio.gather(*self._sessions, return_exceptions=True)
 
     def _own_file(self) -> Path | None:
@@ -75,39 +105,28 @@ class LocalListener:
         return None
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        session = asyncio.create_task(self._serve(reader, writer))
-        self._sessions.add(session)
-        session.add_done_callback(self._sessions.discard)
+        session = _Session(reader, writer, self._on_request)
+        task = asyncio.create_task(self._serve(session))
+        self._sessions[task] = session
+        task.add_done_callback(self._sessions.pop)
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async def receive() -> bytes:
-            """The next line, or nothing once the client has left."""
-            try:
-                line = await reader.readuntil()
-            except (asyncio.IncompleteReadError, OSError):
-                return b""
-            self._on_request()
-            return line
-
-        async def send(line: bytes) -> None:
-            if not writer.is_closing():
-                writer.write(line)
-
+    async def _serve(self, session: _Session) -> None:
         try:
-            if not (greeting := await receive()):
+            if not (greeting := await session.receive()):
                 return
-            await send(encode({"version": __version__}))
-            if json.loads(greeting)["protocol"] == "mcp":
-                self._bridges.add(writer)
-                await serve_stream(self._assistant, receive, send)
-            else:
-                while line := await receive():
-                    await send(await self._control.answer(line))
+            session.send(encode({"version": __version__}))
+            session.is_bridge = json.loads(greeting)["protocol"] == "mcp"
+            if session.is_bridge:
+                await serve_stream(self._assistant, session.receive, session.send, session.unanswered)
+                return
+            while line := await session.receive():
+                session.unanswered.add(line)
+                session.send(await self._control.answer(line))
+                session.unanswered.clear()
         except Exception:
             logger.exception("A local connection failed.")
         finally:
-            self._bridges.discard(writer)
-            writer.close()
+            session.writer.close()
 
 
 class HttpListener:
@@ -128,7 +147,7 @@ class HttpListener:
             date_header=False,
             backlog=BACKLOG,
             timeout_keep_alive=75,  # longer than a proxy's, or it sends a request on a connection that is closing
-            timeout_graceful_shutdown=1,
+            timeout_graceful_shutdown=LAST_ANSWERS,
         )
 
     async def follow(self, server: Server) -> str | None:

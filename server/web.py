@@ -12,7 +12,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from scheduler.service.core import Core
-from server import probes
+from server import hooks, probes
 from server.access import bearer
 from server.access import routes as access
 from server.local import LINE_LIMIT
@@ -38,6 +38,7 @@ class Web:
         )
         self._app = Starlette(
             routes=[
+                *hooks.routes(core),  # first, being the busiest
                 *(Route(path, _Mcp(core, self.sessions)) for path in MCP_PATHS),
                 Route("/healthz", self._healthz),
                 Route("/metrics", self._metrics),

@@ -13,6 +13,7 @@ from tests.support.model import call, finish
 from tests.support.stdio import ECHO, HELD, Stdio, legacy
 from tests.support.waiting import until
 
+SCHEMA = {"type": "object", "properties": {f"key{n}": {"type": "array"} for n in range(500)}}
 AGENTS = f"""
 [assistant]
 may_draft = true
@@ -40,7 +41,8 @@ expose = true
 command = ["true"]
 default_context = "{"語" * 30_000}"
 expose = true
-webhook = {{ example = {json.dumps(json.dumps({f"key{n}": ["value"] * 50 for n in range(500)}))} }}
+webhook.example = '{json.dumps({f"key{n}": ["value"] * 50 for n in range(500)})}'
+webhook.schema = '{json.dumps(SCHEMA)}'
 """
 WORDY = "".join(
     f'[automations.wordy-{n:02}]\ncommand = ["true"]\ndescription = "{"語" * 300}"\nexpose = true\n' for n in range(40)
@@ -228,6 +230,12 @@ def test_a_page_of_agents_shrinks_to_fit_and_skips_none(session):
     names = [agent["name"] for page in pages for agent in page["agents"]]
     assert names == ["echo", "failing", "guarded", "held", "reader", "sprawling", *(f"wordy-{n:02}" for n in range(40))]
     assert max(map(size, pages)) < 20_000
+
+
+def test_an_agent_too_large_for_a_page_loses_its_example_before_its_schema(session):
+    (agent,) = session.call("list_agents", query="sprawling")["agents"]
+    assert agent["trigger"]["schema"] == SCHEMA
+    assert "[cut]" in agent["trigger"]["example"]
 
 
 def test_the_tool_list_follows_the_file(served, session):

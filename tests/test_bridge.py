@@ -62,6 +62,22 @@ def test_a_call_in_flight_survives_a_crash_and_makes_one_run(watchbill):
     assert watchbill.call("daemon.status")["on_demand"]
 
 
+def test_a_call_that_waits_through_a_clean_restart_is_answered(watchbill):
+    watchbill.configure(HELD, server="slots = 1").start()
+    session, gate = legacy(watchbill), watchbill.folder / "gate"
+    watchbill.call("runs.start", name="held", context=str(gate))
+    session.start("run_agent", agent="held", context=str(gate), wait_seconds=50)
+    until(lambda: [run["status"] for run in watchbill.call("runs.page")["runs"]] == ["queued", "running"])
+
+    watchbill.call("daemon.stop")
+    until(lambda: watchbill.pid is None)
+    gate.touch()
+    watchbill.start()
+
+    run = session.answer()["result"]["structuredContent"]
+    assert (run["run_id"], run["status"]) == ("r2", "succeeded")
+
+
 def test_a_client_that_reuses_a_request_id_gets_a_new_run(served):
     session = legacy(served)
     call = {"name": "run_agent", "arguments": {"agent": "echo"}}

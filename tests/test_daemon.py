@@ -15,7 +15,7 @@ import pytest
 
 from server import lock, logs
 from server.local import Client, Refused, socket_path
-from server.serving import Daemon
+from server.serving import UPKEEP, Daemon
 from tests.support.stdio import ECHO, HELD, legacy
 from tests.support.waiting import PATIENCE, eventually, until
 
@@ -40,6 +40,7 @@ async def running(cores, text, server="", on_demand=False):
             async with Daemon(core, held, on_demand).open() as daemon:
                 task = asyncio.create_task(daemon.run())
                 try:
+                    await eventually(lambda: cores.clock.now() + UPKEEP in cores.clock.alarms)
                     yield core, task
                 finally:
                     daemon.stop()
@@ -150,7 +151,7 @@ async def test_a_taken_port_leaves_the_socket_working_and_is_used_once_it_is_fre
             assert any(address in problem for problem in (await ask(cores, "health.status"))["problems"])
 
             other.close()
-            await cores.clock.skip(within=2)
+            cores.clock.advance(UPKEEP)
             await eventually(lambda: core.url == f"http://{address}")
             assert core.notes == []
 
@@ -159,7 +160,7 @@ async def test_a_socket_that_was_cleaned_away_is_made_again(cores):
     async with running(cores, ECHO):
         socket_file = Path(socket_path(cores.config))
         socket_file.unlink()
-        await cores.clock.skip(within=2)
+        cores.clock.advance(UPKEEP)
         await eventually(socket_file.exists)
         assert (await ask(cores, "daemon.status"))["pid"] == os.getpid()
 
@@ -167,7 +168,7 @@ async def test_a_socket_that_was_cleaned_away_is_made_again(cores):
 async def test_a_daemon_whose_data_folder_is_deleted_stops(cores):
     async with running(cores, ECHO) as (core, task):
         shutil.rmtree(core.data_dir)
-        await cores.clock.skip(within=2)
+        cores.clock.advance(UPKEEP)
         await eventually(task.done)
 
 

@@ -16,6 +16,7 @@ LONGEST_WAIT = 50  # most clients cut a call at 60 seconds
 LONGEST_PAGE = 200
 HEAD_ROOM = 2_500  # tokens for all but the output and the steps
 STEP_ROOM = 700  # the least that one step is cut to
+LEAST_AGENT_ROOM = 1_500
 CALL_FACTS = ("agent", "tool", "arguments", "rationale", "result", "decision")
 NEXT: dict[str, str] = {
     Status.QUEUED: "The run waits for its turn. Call get_run with this run_id and wait_seconds; do not start it again.",
@@ -70,8 +71,22 @@ class CancelRun(Arguments):
 
 async def list_agents(call: Call, given: ListAgents) -> JsonObject:
     return await sizes.page(
-        lambda limit: automations.page(call.core, call.caller, given.query, limit, given.cursor), "agents", given.limit
+        lambda limit: automations.page(call.core, call.caller, given.query, limit, given.cursor),
+        "agents",
+        given.limit,
+        _shortened_agent,
     )
+
+
+def _shortened_agent(agent: Any, room: int) -> JsonObject:
+    """Part of a schema is no use for writing a payload. It may take the room of both forms before it is cut."""
+    schema = agent["trigger"].get("schema")
+    cost = sizes.tokens(schema)
+    if schema is None or cost > 2 * room - LEAST_AGENT_ROOM:
+        return sizes.shortened(agent, room)
+    rest = agent | {"trigger": agent["trigger"] | {"schema": None}}
+    short: Any = sizes.shortened(rest, max(room - cost, LEAST_AGENT_ROOM))
+    return {**short, "trigger": short["trigger"] | {"schema": schema}}
 
 
 async def run_agent(call: Call, given: RunAgent) -> JsonObject:

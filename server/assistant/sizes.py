@@ -52,7 +52,12 @@ def _clip(value: Any, longest: int, depth: int) -> Any:
     return kept | ({CUT.strip(): None} if len(value) > most else {})
 
 
-async def page(fetch: Callable[[int], Awaitable[object]], items: str, limit: int) -> JsonObject:
+async def page(
+    fetch: Callable[[int], Awaitable[object]],
+    items: str,
+    limit: int,
+    shorten: Callable[[JsonObject, int], JsonObject] = shortened,
+) -> JsonObject:
     """A page that fits. It is fetched again with fewer items if need be, so that its cursor skips none."""
     while True:
         reply = to_jsonable_python(await fetch(limit))
@@ -61,5 +66,5 @@ async def page(fetch: Callable[[int], Awaitable[object]], items: str, limit: int
             break
         limit = max(1, count * ROOM // cost)
     if cost > ROOM:
-        reply[items] = [shortened(item, ROOM - 200) for item in reply[items]]
+        reply[items] = [shorten(item, ROOM - 200) for item in reply[items]]
     return dict(reply)

@@ -10,27 +10,28 @@ from typing import Self
 import anyio
 from mcp.server import Server
 from mcp.shared.message import SessionMessage
-from mcp_types import INVALID_REQUEST, jsonrpc_message_adapter
+from mcp_types import INVALID_REQUEST, JSONRPCRequest, jsonrpc_message_adapter
 from pydantic import ValidationError
 
 from server.local import encode
 
 Receive = Callable[[], Awaitable[bytes]]
-Send = Callable[[bytes], Awaitable[None]]
+Send = Callable[[bytes], None]
 
 
-async def serve_stream(server: Server, receive: Receive, send: Send) -> None:
-    """Serve until `receive` returns nothing."""
-    stream = _Stream(receive, send)
+async def serve_stream(server: Server, receive: Receive, send: Send, unanswered: set[object]) -> None:
+    """Serve until `receive` returns nothing. `unanswered` is kept filled with the ids of the requests in hand."""
+    stream = _Stream(receive, send, unanswered)
     await server.run(stream, stream, server.create_initialization_options())
 
 
 class _Stream:
     """The SDK's ReadStream and WriteStream in one. The connection's owner closes it."""
 
-    def __init__(self, receive: Receive, send: Send) -> None:
+    def __init__(self, receive: Receive, send: Send, unanswered: set[object]) -> None:
         self._receive = receive
         self._send = send
+        self._unanswered = unanswered
 
     async def receive(self) -> SessionMessage:
         try:
@@ -41,16 +42,21 @@ class _Stream:
     async def __anext__(self) -> SessionMessage:
         while line := await self._receive():
             try:
-                return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
+                message = jsonrpc_message_adapter.validate_json(line, by_name=False)
             except ValidationError as mistake:
                 if (request_id := json.loads(line).get("id")) is not None:
                     reason = f"This is not a JSON-RPC 2.0 request: {mistake.errors()[0]['msg']}."
                     error = {"code": INVALID_REQUEST, "message": reason}
-                    await self._send(encode({"jsonrpc": "2.0", "id": request_id, "error": error}))
+                    self._send(encode({"jsonrpc": "2.0", "id": request_id, "error": error}))
+                continue
+            if isinstance(message, JSONRPCRequest):
+                self._unanswered.add(message.id)
+            return SessionMessage(message)
         raise StopAsyncIteration
 
     async def send(self, item: SessionMessage, /) -> None:
-        await self._send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+        self._send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+        self._unanswered.discard(getattr(item.message, "id", None))
 
     def __aiter__(self) -> Self:
         return self
