@@ -1,0 +1,28 @@
+"""The words by which an issue can be found. A plain table, since the two databases share no full-text search."""
+
+import re
+import unicodedata
+from itertools import islice
+
+from storage.database import Tx
+
+# Indexing happens in the writer's transaction, so it is bounded.
+MAX_CHARACTERS = 50_000
+MAX_WORDS = 2_000
+LONGEST = 40
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and ideographs: each character is a word
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+
+
+def of(text: str) -> list[str]:
+    """Each word once, without its case, accents or plural s."""
+    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
+    found = dict.fromkeys(_WORD.findall(plain))
+    return list(dict.fromkeys((word.removesuffix("s") if len(word) > 3 else word)[:LONGEST] for word in found))
+
+
+def add(tx: Tx, issue: int, text: str) -> None:
+    rows = [(word, issue) for word in islice(of(text[:MAX_CHARACTERS]), MAX_WORDS)]
+    tx.many("INSERT INTO issue_words (word, issue) VALUES (?, ?) ON CONFLICT DO NOTHING", rows)
