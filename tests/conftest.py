@@ -25,12 +25,14 @@ settings.load_profile("seeded")
 def watchbill(tmp_path_factory):
     with Watchbill(tmp_path_factory.mktemp("watchbill")) as instance:
         yield instance
+        print(instance.log)  # shown when the test has failed
 
 
 @pytest.fixture(scope="module")
 def shared_watchbill(tmp_path_factory):
     with Watchbill(tmp_path_factory.mktemp("watchbill")) as instance:
         yield instance
+        print(instance.log)  # shown when the test has failed
 
 
 @pytest.fixture

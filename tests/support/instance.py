@@ -58,7 +58,6 @@ class Watchbill:
                 child.kill()
         self.kill()
         Path(socket_path(self.config)).unlink(missing_ok=True)
-        print(self.log)  # shown when the test has failed
 
     def configure(self, text, server="", env=None):
         """Write the file, with the lines `server` under [server] and `env` in .env. A daemon follows in a moment."""

@@ -1,0 +1,57 @@
+"""Measure Watchbill beside its baselines, and print each row with its target as a Markdown table."""
+
+import argparse
+import asyncio
+import importlib
+import os
+import pkgutil
+import platform
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import psutil
+
+from benchmarks import families
+from benchmarks.bench import Bench
+
+
+def hardware():
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    cpu = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    size = f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, load {os.getloadavg()[0]:.1f}"
+    return f"{cpu}, {size}; {platform.system()}, Python {platform.python_version()}"
+
+
+async def report(names, quick, folder):
+    """A missed target is a finding. Only a family that could not be measured is a failure."""
+    status = 0
+    async with Bench.open(folder, quick) as bench:
+        print(f"{hardware()}.\n\n{bench.floor}\n")
+        print("| Workload | Watchbill | mcp-cron | Target | Met |\n|---|---|---|---|---|")
+        for name in names:
+            try:
+                async for row in importlib.import_module(f"{families.__name__}.{name}").measure(bench):
+                    print(row, flush=True)
+            except Exception:
+                traceback.print_exc()
+                print(f"| {name} | could not be measured | | | **no** |", flush=True)
+                status = 1
+    return status
+
+
+def main():
+    known = [module.name for module in pkgutil.iter_modules(families.__path__)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="take fewer samples")
+    parser.add_argument("family", nargs="*", help=", ".join(known))
+    options = parser.parse_args()
+    if unknown := set(options.family) - set(known):
+        parser.error(f"Unknown family {unknown.pop()!r}. Choose from {', '.join(known)}.")
+    with tempfile.TemporaryDirectory() as folder:
+        return asyncio.run(report(options.family or known, options.quick, Path(folder)))
+
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Each module here is a family of rows: `async def measure(bench)` yields them."""
