@@ -188,6 +188,10 @@ def comments(tx: Tx, number: int, first: int, last: int, length: int = 2**30) ->
     return [Comment(position, at, text, Author(*author)) for position, at, text, *author in rows]
 
 
+def has_comment(tx: Tx, number: int, text: str) -> bool:
+    return tx.one("SELECT 1 FROM comments WHERE issue = ? AND text = ? LIMIT 1", number, text) is not None
+
+
 def latest_comments(tx: Tx, numbers: Sequence[int], length: int) -> dict[int, Comment]:
     """The start of each issue's latest comment."""
     wanted = [0, *numbers]
@@ -211,7 +215,10 @@ def add_evidence(tx: Tx, number: int, sort: Evidence, texts: Iterable[str]) -> l
     new = [text for text in dict.fromkeys(texts) if text not in known]
     rows = [(number, sort, text, position) for position, text in enumerate(new, len(known))]
     tx.many("INSERT INTO evidence (issue, sort, text, position) VALUES (?, ?, ?, ?)", rows)
-    words.add(tx, number, " ".join(new))
+    if new:
+        words.add(tx, number, " ".join(new))
+        tx.run("UPDATE issues SET updated_at = ? WHERE number = ?", tx.now, number)
+        tx.signal(ANY_ISSUE)
     return new
 
 

@@ -16,10 +16,14 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _ACCENT = re.compile("[\u0300-\u036f]")
 
 
+def plain(text: str) -> str:
+    """Without case or accents."""
+    return _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
+
+
 def of(text: str) -> list[str]:
-    """Each word once, without its case, accents or plural s."""
-    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
-    found = dict.fromkeys(_WORD.findall(plain))
+    """Each word once, plain and without its plural s."""
+    found = dict.fromkeys(_WORD.findall(plain(text)))
     return list(dict.fromkeys((word.removesuffix("s") if len(word) > 3 else word)[:LONGEST] for word in found))
 
 

@@ -33,7 +33,7 @@ async def page(
     limit: int = 20,
     cursor: str | None = None,
 ) -> IssuePage:
-    """The newest first. `status` may also be "open", `name` is an automation's, and every word of `query` must occur."""
+    """The newest first. `status` may also be "open", `name` is an automation's, and all of `query` must occur."""
     size, before = lookup.page_size(limit), lookup.position(cursor)
 
     def read(tx: Tx) -> IssuePage:

@@ -7,16 +7,18 @@ from typing import Literal
 
 from scheduler.config import registry
 from scheduler.config.automation import Automation
-from scheduler.config.values import Mode
+from scheduler.config.values import Effect, Mode
 from scheduler.workspace import board, notices, threads
 from scheduler.zones import machine_zone, zone
 from storage import access, automations, issues, runs, steps
 from storage.database import Tx
 from storage.issues import Author, Issue, Status, Voice
 from storage.runs import Outcome, Run, Trigger
+from storage.steps import Decision
 
 SCREENED_OUT = ("filtered", "empty", "unchanged")
 MISHAPS = (runs.Status.FAILED, runs.Status.SKIPPED)
+MAX_FAILED_READS = 5
 
 
 def queued(tx: Tx, run: Run, automation: Automation) -> Run:
@@ -174,4 +176,7 @@ def _report(tx: Tx, run: Run, output: str | None) -> str:
         parts = ["Nothing was found." if run.outcome == Outcome.NOTHING_FOUND else "The run left no output."]
     if sources := steps.sources(tx, run.id):
         parts.append("Sources: " + ", ".join(f"`{tool}` ({count})" for tool, count in sources.items()))
+    record = steps.outline(tx, run.id, 300) if run.steps else []
+    unread = (step for step in record if step.effect == Effect.READ and step.decision == Decision.FAILED)
+    parts += list(dict.fromkeys(f"A read by `{step.tool}` failed: {step.text}" for step in unread))[:MAX_FAILED_READS]
     return "\n\n".join(parts)
