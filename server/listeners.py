@@ -154,16 +154,19 @@ class HttpListener:
         """Listen where the configuration says, or return why that cannot be done just now."""
         if server.listen == self._listen:
             return None
-        await self.close()
+        if self._listen and self._listen.endswith(f":{server.port}"):  # we would be in our own way
+            await self.close()
         family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
         try:
             listener = socket.create_server((server.host, server.port), family=family, backlog=BACKLOG)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such host"
+            meanwhile = f"{self.url} stays in use" if self.url else "webhooks, the console and /mcp are off"
             return (
-                f"Cannot listen on {server.listen}: {cause}. Webhooks, the console and HTTP assistants are off until "
-                "that port is free or `listen` under [server] names another. Schedules and stdio go on."
+                f"Cannot listen on {server.listen}: {cause}. Until that address is free, or `listen` under [server] "
+                f"names another, {meanwhile}. Schedules and stdio go on."
             )
+        await self.close()
         if not self._config.loaded:
             self._config.load()
         # Server.serve would take over the signals, and wake ten times a second to look at a flag.

@@ -5,6 +5,7 @@ import logging
 import os
 import shlex
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -61,9 +62,11 @@ class Daemon:
             await stack.enter_async_context(self._web.sessions.run())
             stack.push_async_callback(self._http.close)
             stack.push_async_callback(self._local.close)
-            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
-                    asyncio.get_running_loop().add_signal_handler(number, self.stop)
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGTERM, self.stop)
+            loop.add_signal_handler(signal.SIGINT, self._interrupted)
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
+                loop.add_signal_handler(signal.SIGHUP, self.stop)
             await self._keep_up()
             logger.info("Watchbill %s started as process %d, at %s.", __version__, os.getpid(), self._core.url)
             yield self
@@ -102,6 +105,11 @@ class Daemon:
             lines.append(f"  The console:                   watchbill open {option}")
         print(*lines, *(f"Problem: {problem}" for problem in core.loaded.problems), sep="\n", flush=True)
 
+    def _interrupted(self) -> None:
+        self.stop()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        print("Stopping once the calls in flight have ended. Press Ctrl-C again to cut them off.", file=sys.stderr)
+
     async def _repeat(self, interval: float, chore: Callable[[], Awaitable[None]]) -> None:
         while not self._stopping.is_set():
             try:
@@ -121,7 +129,8 @@ class Daemon:
         core.url = self._http.url
         await self._local.listen()
         if server is not self._remembered:
-            last_valid.remember(core.config, server)
+            # A data_dir that was only just written holds nothing yet.
+            last_valid.remember(core.config, server.model_copy(update={"data_dir": core.data_dir}))
             self._remembered = server
 
     async def _beat(self) -> None:

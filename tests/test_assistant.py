@@ -19,7 +19,8 @@ AGENTS = f"""
 may_draft = true
 
 [automations.private]
-command = ["true"]
+command = ["echo", "private"]
+mode = "create_issue"
 
 [automations.failing]
 command = "echo broken >&2; exit 3"
@@ -28,6 +29,11 @@ expose = true
 [automations.guarded]
 command = ["true"]
 approve = ["command"]
+expose = true
+
+[automations.report]
+command = ["cat"]
+mode = "create_issue"
 expose = true
 
 [automations.reader]
@@ -110,7 +116,11 @@ def test_the_tools_are_flat_titled_honest_and_cheap(tools):
 
 def test_each_reply_fits_its_output_schema(session, tools):
     waiting = session.call("run_agent", agent="guarded")["run_id"]
+    issue = session.call("run_agent", agent="report", context="A report.")["issue"]
     calls = [
+        ("list_issues", {}),
+        ("get_issue", {"issue": issue}),
+        ("update_issue", {"issue": issue, "comment": "Read."}),
         ("list_agents", {}),
         ("list_agents", {"query": "sprawling"}),
         ("run_agent", {"agent": "failing"}),
@@ -223,12 +233,56 @@ def test_many_long_steps_come_in_pages_too(session, model):
     assert max(map(size, pages)) < 20_000
 
 
+def test_an_assistant_reads_comments_on_and_moves_the_issues_of_exposed_agents_only(served, session):
+    hidden = served.run("private")["issue"]
+    number = session.call("run_agent", agent="report", context="All is well.")["issue"]
+    listed = [issue["number"] for issue in session.call("list_issues", status="in_review")["issues"]]
+    assert number in listed
+    assert hidden not in listed
+    assert "There is no issue" in session.mistake("get_issue", issue=hidden)
+    assert "There is no issue" in session.mistake("update_issue", issue=hidden, status="done")
+
+    assert session.call("update_issue", issue=f"#{number}", comment="Thanks.", status="done")["status"] == "done"
+    thread = session.call("get_issue", issue=str(number))["comments"]
+    assert "All is well." in thread[0]["text"]
+    assert ("by-hand", "Thanks.") in [(comment["author"], comment["text"]) for comment in thread]
+
+
+def test_a_follow_up_says_which_run_to_wait_for(session):
+    number = session.call("run_agent", agent="report", context="First.")["issue"]
+    issue = session.call("update_issue", issue=number, comment="Once more.", follow_up=True)
+    run_id = issue["runs"][-1]["run_id"]
+    assert run_id in issue["hint"]
+    assert session.call("get_run", run_id=run_id, wait_seconds=50)["issue"] == number
+
+
+def test_a_long_thread_comes_whole_in_pages(served, session):
+    number = session.call("run_agent", agent="report", context="語" * 10_000)["issue"]
+    for text in ("short", "長" * 8_000, "short again"):
+        assert size(session.call("update_issue", issue=number, comment=text)) < 20_000
+    pages = [session.call("get_issue", issue=number)]
+    while (after := pages[-1]["next_after"]) is not None:
+        pages.append(session.call("get_issue", issue=number, after=after, offset=pages[-1].get("next_offset")))
+    texts = [comment["text"] for comment in served.call("issues.get", issue=number)["comments"]]
+    assert "".join(comment["text"] for page in pages for comment in page["comments"]) == "".join(texts)
+    assert max(map(size, pages)) < 20_000
+
+
 def test_a_page_of_agents_shrinks_to_fit_and_skips_none(session):
     pages = [session.call("list_agents", limit=10_000)]
     while cursor := pages[-1]["next_cursor"]:
         pages.append(session.call("list_agents", cursor=cursor))
     names = [agent["name"] for page in pages for agent in page["agents"]]
-    assert names == ["echo", "failing", "guarded", "held", "reader", "sprawling", *(f"wordy-{n:02}" for n in range(40))]
+    assert names == [
+        "echo",
+        "failing",
+        "guarded",
+        "held",
+        "reader",
+        "report",
+        "sprawling",
+        *(f"wordy-{n:02}" for n in range(40)),
+    ]
     assert max(map(size, pages)) < 20_000
 
 

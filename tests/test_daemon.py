@@ -15,7 +15,9 @@ import pytest
 
 from server import lock, logs
 from server.local import Client, Refused, socket_path
+from server.probes import heartbeat
 from server.serving import UPKEEP, Daemon
+from storage.database import StoreError
 from tests.support.stdio import ECHO, HELD, legacy
 from tests.support.waiting import PATIENCE, eventually, until
 
@@ -55,6 +57,11 @@ async def pass_minutes(cores, minutes):
 
 def ask(cores, method, **arguments):
     return asyncio.to_thread(Client(cores.config, start=False).call, method, **arguments)
+
+
+async def probe(url):
+    async with httpx2.AsyncClient(trust_env=False) as client:
+        return (await client.get(f"{url}/healthz")).status_code
 
 
 def test_serve_says_how_to_connect(served):
@@ -156,13 +163,46 @@ async def test_a_taken_port_leaves_the_socket_working_and_is_used_once_it_is_fre
             assert core.notes == []
 
 
-async def test_a_socket_that_was_cleaned_away_is_made_again(cores):
-    async with running(cores, ECHO):
-        socket_file = Path(socket_path(cores.config))
-        socket_file.unlink()
+async def test_a_new_listen_address_replaces_the_old_only_once_it_works(cores):
+    async with running(cores, ECHO) as (core, _):
+        first = core.url
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            address = f"127.0.0.1:{other.getsockname()[1]}"
+            await cores.edit(core, ECHO, f'listen = "{address}"')
+            cores.clock.advance(UPKEEP)
+            await eventually(lambda: core.notes)
+            assert await probe(first) == 200
         cores.clock.advance(UPKEEP)
-        await eventually(socket_file.exists)
-        assert (await ask(cores, "daemon.status"))["pid"] == os.getpid()
+        await eventually(lambda: core.url == f"http://{address}")
+        assert await probe(core.url) == 200
+
+
+def test_a_socket_that_was_cleaned_away_is_made_again(served):
+    pid = served.pid
+    Path(socket_path(served.config)).unlink()
+    assert until(lambda: served.pid) == pid
+
+
+def test_a_second_ctrl_c_does_not_wait_for_calls_in_flight(watchbill):
+    watchbill.configure(HELD).start().call("runs.start", name="held", context=str(watchbill.folder / "gate"))
+    until((watchbill.folder / "gate.starts").exists)
+    watchbill.process.send_signal(signal.SIGINT)
+    until(lambda: "Ctrl-C again" in (watchbill.folder / "serve.out").read_text())
+    watchbill.process.send_signal(signal.SIGINT)
+    assert watchbill.process.wait(PATIENCE) == -signal.SIGINT
+
+
+async def test_a_stalled_daemon_fails_its_probe_and_sends_no_heartbeat(cores, monkeypatch):
+    async def full(*arguments):
+        raise StoreError("The disk is full.")
+
+    async with running(cores, ECHO) as (core, _):
+        await cores.edit(core, ECHO, 'heartbeat_url = "${UNSET_URL}"')
+        assert "UNSET_URL" in await heartbeat(core)
+        with monkeypatch.context() as patch:
+            patch.setattr(core.store.database, "write", full)
+            assert await probe(core.url) == 503
+            assert await heartbeat(core) is None
 
 
 async def test_a_daemon_whose_data_folder_is_deleted_stops(cores):

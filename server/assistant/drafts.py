@@ -23,7 +23,7 @@ class DraftAgent(Arguments):
     tools: Annotated[list[str], BeforeValidator(_as_list)] = Field([], description="Such as git.git_log or memory.*")
     cron: str | None = Field(None, description="Five fields")
     at: str | None = Field(None, description="Instead of cron, once: local ISO time")
-    timezone: str | None = Field(None, description="IANA name; needed with cron or at")
+    timezone: str | None = Field(None, description="IANA; needed with cron or at")
 
 
 async def draft_agent(call: Call, given: DraftAgent) -> JsonObject:

@@ -9,13 +9,10 @@ from pydantic_core import to_jsonable_python
 from scheduler.service import automations, runs
 from scheduler.service.views import RunView
 from server.assistant import sizes
-from server.assistant.tool import Arguments, Call, JsonObject, Text
+from server.assistant.tool import Arguments, Call, JsonObject, Limit, Text
 from storage.runs import Status
 
 LONGEST_WAIT = 50  # most clients cut a call at 60 seconds
-LONGEST_PAGE = 200
-HEAD_ROOM = 2_500  # tokens for all but the output and the steps
-STEP_ROOM = 700  # the least that one step is cut to
 LEAST_AGENT_ROOM = 1_500
 CALL_FACTS = ("agent", "tool", "arguments", "rationale", "result", "decision")
 NEXT: dict[str, str] = {
@@ -25,7 +22,6 @@ NEXT: dict[str, str] = {
 }
 
 Wait = Annotated[float, AfterValidator(lambda seconds: min(max(seconds, 0), LONGEST_WAIT))]
-Limit = Annotated[int, Field(ge=1), AfterValidator(lambda limit: min(limit, LONGEST_PAGE))]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +49,14 @@ class RunAgent(Arguments):
 class GetRun(Arguments):
     run_id: str
     wait_seconds: Wait = Field(0, description="Wait for its end; at most 50")
-    steps: bool = Field(False, description="Include each step, with its rationale")
+    steps: bool = Field(False, description="Include its steps")
     offset: int = Field(0, ge=0, description="next_offset, for more output")
     from_step: int = Field(0, ge=0, description="next_step, for more steps")
 
 
 class ListRuns(Arguments):
     agent: str | None = None
-    status: str | None = Field(None, json_schema_extra={"enum": [status.value for status in Status]})
+    status: str | None = Field(None, json_schema_extra={"enum": [*Status]})
     limit: Limit = 20
     cursor: str | None = None
 
@@ -131,7 +127,7 @@ async def cancel_run(call: Call, given: CancelRun) -> JsonObject:
 def reply(run: RunView, offset: int = 0, from_step: int = 0) -> JsonObject:
     """The run, with as much of its output and steps as fits, and word of how to get the rest."""
     whole = to_jsonable_python(run)
-    told = sizes.shortened(whole | {"output": None, "steps": None}, HEAD_ROOM)
+    told = sizes.shortened(whole | {"output": None, "steps": None}, sizes.HEAD_ROOM)
     room = sizes.ROOM - sizes.tokens(told) - 100
     hints = [NEXT.get(run.status)]
     if run.output is not None:
@@ -154,11 +150,11 @@ def reply(run: RunView, offset: int = 0, from_step: int = 0) -> JsonObject:
 
 
 def _first_steps(steps: list[JsonObject], room: int) -> list[Any]:
-    shown = []
+    shown: list[JsonObject] = []
     for left, step in zip(range(len(steps), 0, -1), steps, strict=True):
         needed = CALL_FACTS if step["tool"] else ()
         facts = {name: value for name, value in step.items() if value is not None or name in needed}
-        short = sizes.shortened(facts, max(STEP_ROOM, room // left))
+        short = sizes.shortened(facts, max(sizes.PART_ROOM, room // left))
         room -= sizes.tokens(short)
         if room < 0 and shown:
             break

@@ -10,6 +10,8 @@ from pydantic_core import to_json, to_jsonable_python
 from server.assistant.tool import JsonObject
 
 ROOM = 9_500  # tokens for each of a reply's two forms, since some clients show the model both
+HEAD_ROOM = 2_500  # for all of a run or an issue but its output, steps or comments
+PART_ROOM = 700  # the least that one step or comment is cut to
 CUT = " [cut]"
 _CHEAP = (ascii_lowercase + ' ",:_').encode()
 
@@ -44,10 +46,12 @@ def _clip(value: Any, longest: int, depth: int) -> Any:
     if not isinstance(value, list | dict):
         return value
     if depth == 0:
-        return CUT.strip()
+        return {CUT.strip(): None} if isinstance(value, dict) else []
     most = max(longest // 8, 12)
     if isinstance(value, list):
-        return [_clip(part, longest, depth - 1) for part in value[:most]] + [CUT.strip()] * (len(value) > most)
+        parts = [_clip(part, longest, depth - 1) for part in value[:most]]
+        # A mark of another type than its neighbours would break the output schema.
+        return parts + [{CUT.strip(): None} if isinstance(value[0], dict) else CUT.strip() for _ in value[most:][:1]]
     kept = {name[:longest]: _clip(part, longest, depth - 1) for name, part in islice(value.items(), most)}
     return kept | ({CUT.strip(): None} if len(value) > most else {})
 

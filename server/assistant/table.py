@@ -2,15 +2,16 @@
 
 from scheduler.config.values import Effect
 from scheduler.service.drafts import DraftView
+from scheduler.service.issue_views import IssuePage
 from scheduler.service.views import AgentPage, RunPage
-from server.assistant import drafts, runs
+from server.assistant import drafts, issues, runs
 from server.assistant.tool import Tool
 
 _ROWS = (
     Tool(
         "list_agents",
         "List agents",
-        "List the agents (automations) that you can run: what each does, its trigger and its last run. Start here.",
+        "List the agents (automations) you can run, with their triggers and last runs. Start here.",
         runs.ListAgents,
         AgentPage,
         runs.list_agents,
@@ -18,8 +19,8 @@ _ROWS = (
     Tool(
         "run_agent",
         "Run an agent",
-        "Run an agent now, with its own tools, and wait for the result. If the run is not over in time it goes on: "
-        "call get_run, and do not start it again. Only the status succeeded means that the work was done.",
+        "Run an agent now and wait for its result. A slow run goes on: call get_run, do not start it again. "
+        "Only status succeeded means the work was done.",
         runs.RunAgent,
         runs.RunReply,
         runs.run_agent,
@@ -38,7 +39,7 @@ _ROWS = (
     Tool(
         "list_runs",
         "List runs",
-        "List runs, newest first, including scheduled and webhook runs. get_run has their output.",
+        "List runs of any trigger, newest first. get_run has their output.",
         runs.ListRuns,
         RunPage,
         runs.list_runs,
@@ -46,16 +47,43 @@ _ROWS = (
     Tool(
         "cancel_run",
         "Cancel a run",
-        "Stop a run. What it has already done is not undone.",
+        "Stop a run. What it did is not undone.",
         runs.CancelRun,
         runs.RunReply,
         runs.cancel_run,
         effect=Effect.DESTRUCTIVE,
     ),
     Tool(
+        "list_issues",
+        "List issues",
+        "List the agents' issues, newest first. in_review awaits a reader; blocked did not get done.",
+        issues.ListIssues,
+        IssuePage,
+        issues.list_issues,
+    ),
+    Tool(
+        "get_issue",
+        "Get an issue",
+        "Read an issue and its comments.",
+        issues.GetIssue,
+        issues.IssueReply,
+        issues.get_issue,
+    ),
+    Tool(
+        "update_issue",
+        "Update an issue",
+        "Comment on an issue, move it, or both.",
+        issues.UpdateIssue,
+        issues.IssueReply,
+        issues.update_issue,
+        effect=Effect.DESTRUCTIVE,  # it can cancel a run, or start one
+        idempotent=False,
+        open_world=True,
+    ),
+    Tool(
         "draft_agent",
         "Draft an agent",
-        "Propose a new agent, with or without a schedule. It stays paused until the user switches it on.",
+        "Propose a new agent, scheduled or not. It is paused until the user switches it on.",
         drafts.DraftAgent,
         DraftView,
         drafts.draft_agent,

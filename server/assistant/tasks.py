@@ -53,7 +53,7 @@ async def _handle(
     core: Core, answer: Callable[[Call, str], Awaitable[JsonObject]], context: ServerRequestContext, params: TaskParams
 ) -> JsonObject:
     if not declared(context):
-        needed = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
+        needed: JsonObject = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
         raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, f"Declare the extension {EXTENSION} to use tasks.", needed)
     try:
         return await answer(Call(core, caller_of(core, context)), params.task_id)

@@ -7,7 +7,7 @@ from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
@@ -19,6 +19,7 @@ from scheduler.service.core import Core
 JsonObject = dict[str, JsonValue]
 Progress = Callable[[int, str], Awaitable[None]]
 
+LONGEST_PAGE = 200
 _JSON_TYPES: dict[object, str] = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object"}
 
 
@@ -27,6 +28,7 @@ def _as_text(value: object) -> object:
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]  # some clients parse a string that looks like JSON before they send it
+Limit = Annotated[int, Field(ge=1), AfterValidator(lambda limit: min(limit, LONGEST_PAGE))]
 
 
 class Arguments(BaseModel):
@@ -92,6 +94,9 @@ class _Flat(GenerateJsonSchema):
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         return super().default_schema(schema) if schema.get("default") else self.generate_inner(schema["schema"])
+
+    def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
+        return {"type": "integer"}  # a bound is told to whoever passes it
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
