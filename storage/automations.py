@@ -115,3 +115,18 @@ def next_due(tx: Tx) -> float | None:
 
 def planned_after(tx: Tx, instant: float) -> list[Entry]:
     return [Entry(*row) for row in tx.all(f"{SELECT} WHERE planned_at > ? AND next_due IS NOT NULL", instant)]
+
+
+def totals(tx: Tx) -> tuple[int, int, int]:
+    """How many are registered, how many of those have a due time, and their queued runs."""
+    count, due, queued = tx.all(
+        "SELECT COUNT(*), COUNT(next_due), SUM(queued) FROM automations WHERE removed_at IS NULL"
+    )[0]
+    return count, due, int(queued or 0)
+
+
+def troubled(tx: Tx) -> list[Entry]:
+    """Those that the breaker paused, or whose runs wait."""
+    return [
+        Entry(*row) for row in tx.all(f"{SELECT} WHERE removed_at IS NULL AND (paused_by = 'breaker' OR queued > 0)")
+    ]

@@ -1,4 +1,4 @@
-"""Whose turn it is. An automation has a lane while it may have a run to start, so admission never scans blocked runs."""
+"""Whose turn it is. An automation has a lane while it may have a run to start, so blocked runs are never scanned."""
 
 from storage.database import Tx
 
@@ -39,7 +39,8 @@ def wake(tx: Tx, asleep_until: float) -> None:
 def next_alarm(tx: Tx, grace: float) -> float | None:
     """When time alone next changes the queue: a deadline, a lane's waking, or the end of a removal's grace."""
     instants = tx.all(
-        """SELECT (SELECT deadline FROM runs WHERE deadline IS NOT NULL AND status <> 'running' ORDER BY deadline LIMIT 1),
+        """SELECT
+            (SELECT deadline FROM runs WHERE deadline IS NOT NULL AND status <> 'running' ORDER BY deadline LIMIT 1),
             (SELECT MIN(asleep_until) FROM lanes WHERE asleep_until IS NOT NULL),
             (SELECT MIN(removed_at) + ? FROM automations WHERE removed_at > ?)""",
         *(grace, tx.now - grace),

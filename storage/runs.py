@@ -229,6 +229,12 @@ def briefly(tx: Tx, run_ids: Sequence[int]) -> list[Row]:
     return tx.all(f"SELECT id, status, outcome, finished_at FROM runs WHERE id IN ({marks(ids)})", *ids)
 
 
+def record(tx: Tx, automation: str, limit: int) -> list[Row]:
+    """The status, outcome, reason and cost of each real run among an automation's latest."""
+    latest = "SELECT status, outcome, reason, usd, dry_run FROM runs WHERE automation = ? ORDER BY id DESC LIMIT ?"
+    return tx.all(f"SELECT status, outcome, reason, usd FROM ({latest}) AS latest WHERE dry_run = 0", automation, limit)
+
+
 def prune(tx: Tx, before: float, limit: int) -> int:
     """Delete runs that finished before then, with their texts and steps."""
     newer = tx.value("SELECT id FROM runs WHERE created_at >= ? ORDER BY id LIMIT 1", before)

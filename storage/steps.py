@@ -38,6 +38,7 @@ class Step:
     kind: str
     agent: str | None
     at: float
+    seconds: float = 0.0  # how much of the run's time budget was used by then
     tool: str | None = None
     call_id: str | None = None
     effect: str | None = None

@@ -32,6 +32,7 @@ class StepView:
     agent: str | None
     at: str
     text: str | None = None  # of every kind but a call
+    source: str | None = None  # of a message that is data
     tool: str | None = None
     arguments: JsonValue = None
     rationale: str | None = None

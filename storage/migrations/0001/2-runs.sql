@@ -55,6 +55,7 @@ CREATE TABLE steps (
     kind TEXT NOT NULL CHECK (kind IN ('instructions', 'message', 'turn', 'call', 'finish', 'filter', 'event')),
     agent TEXT,
     at REAL NOT NULL,
+    seconds REAL NOT NULL,
     tool TEXT,
     call_id TEXT,
     effect TEXT,

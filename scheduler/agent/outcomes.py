@@ -1,0 +1,106 @@
+"""Green means done: what the agents report is held against what the record shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from scheduler.agent.calls import COMMAND
+from scheduler.agent.endings import FAILURES, Ending, succeeded
+from scheduler.config.automation import Automation
+from scheduler.config.values import Effect, matches
+from scheduler.tools.pages import READ_PAGE
+from scheduler.tools.tool import Arguments, Tool
+from storage.runs import Outcome, Status
+from storage.steps import Decision, Kind, Step
+
+REPORTABLE = [outcome for outcome in Outcome if outcome is not Outcome.UNREPORTED]
+_OUTCOME: JsonValue = {
+    "type": "string",
+    "enum": [outcome.value for outcome in REPORTABLE],
+    "description": "nothing_found: you looked, and there is nothing to report. needs_decision: a person must choose. "
+    "source_unreachable: an input was missing or unreadable. failed: the task was not done.",
+}
+FINISH = Tool(
+    "finish",
+    "End your work and report honestly how it went.",
+    {
+        "type": "object",
+        "properties": {"outcome": _OUTCOME, "output": {"type": "string", "description": "Your report, in Markdown."}},
+        "required": ["outcome", "output"],
+    },
+    Effect.READ,
+)
+MESSAGES = {
+    Outcome.NEEDS_DECISION: "The agent needs a person to decide. Its output says what.",
+    Outcome.UNREPORTED: "The model stopped without calling finish, so nobody has said that the task was done.",
+    Outcome.SOURCE_UNREACHABLE: "The agent could not read what it needed. Its output says what.",
+    Outcome.FAILED: "The agent reported that it failed. Its output says why.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    outcome: Outcome
+    output: str
+
+
+def report(arguments: Arguments | None) -> Report | None:
+    """What a call of `finish` says, or None if it is malformed."""
+    outcome, output = (arguments or {}).get("outcome"), (arguments or {}).get("output")
+    if outcome == Outcome.NOTHING_FOUND:
+        output = output or ""
+    return Report(Outcome(outcome), output) if outcome in REPORTABLE and isinstance(output, str) else None
+
+
+def unread(record: Sequence[Step], claimed: Outcome) -> str | None:
+    """Why these steps cannot bear that claim, if their reads failed."""
+    tried: dict[str, list[Step]] = {}
+    for step in record:
+        is_source = step.effect == Effect.READ and step.tool not in (COMMAND, READ_PAGE.name)
+        if is_source and step.tool and step.decision in (Decision.APPLIED, Decision.FAILED):
+            tried.setdefault(step.tool.partition(".")[0], []).append(step)
+    dead = [name for name, reads in tried.items() if all(step.decision == Decision.FAILED for step in reads)]
+    if dead and (len(dead) == len(tried) or claimed is Outcome.NOTHING_FOUND):
+        last = tried[dead[0]][-1]
+        return f"Every read of {' and '.join(dead)} failed. {last.tool} said: {last.text[:300]}"
+    return None
+
+
+def judge(automation: Automation, record: Sequence[Step]) -> Ending:
+    reports = [step for step in record if step.kind == Kind.FINISH]
+    outcome = max((Outcome(step.outcome or Outcome.FAILED) for step in reports), key=list(Outcome).index)
+    output = so_far(record)
+    cause = None if outcome is Outcome.FAILED else _missing(automation, record, reports, outcome)
+    if cause or outcome in FAILURES:
+        outcome = Outcome.SOURCE_UNREACHABLE if cause else outcome
+        reason = "agent_failed" if outcome is Outcome.FAILED else "source_unreachable"
+        return Ending(Status.FAILED, outcome, reason, cause or MESSAGES[outcome], output)
+    if doubtful := [str(step.tool) for step in record if step.decision == Decision.UNKNOWN]:
+        message = f"It is unknown whether {', '.join(doubtful)} took effect. Check by hand; it was not made again."
+        return succeeded(
+            max(outcome, Outcome.NEEDS_DECISION, key=list(Outcome).index), output, "unknown_write", message
+        )
+    return succeeded(outcome, output, message=MESSAGES.get(outcome))
+
+
+def _missing(automation: Automation, record: Sequence[Step], reports: Sequence[Step], outcome: Outcome) -> str | None:
+    for each in reports:
+        own = [step for step in record if step.agent == each.agent]
+        if cause := unread(own, Outcome(each.outcome or outcome)):
+            return cause
+    applied = {step.tool for step in record if step.decision == Decision.APPLIED and step.tool}
+    for pattern in automation.requires:
+        if not any(matches((pattern,), tool) for tool in applied):
+            return f"The run requires {pattern}, and no call of it succeeded."
+    return None
+
+
+def so_far(record: Sequence[Step]) -> str | None:
+    """The agents' reports; or, from one that was cut short, its last words."""
+    words = {step.agent: step.text for step in record if step.kind == Kind.TURN and step.text.strip()}
+    words |= {step.agent: step.text for step in record if step.kind == Kind.FINISH}
+    order = [agent for agent in dict.fromkeys(step.agent for step in record) if agent in words]
+    if len(order) > 1:
+        return "\n\n".join(f"## {agent}\n\n{words[agent]}" for agent in order)
+    return words[order[0]] if order else None

@@ -1,0 +1,117 @@
+"""A run's command: through the gate like any call, then alone or as the agent's input."""
+
+import asyncio
+import difflib
+import signal
+from datetime import UTC, datetime
+
+from scheduler.agent import calls
+from scheduler.agent.calls import COMMAND
+from scheduler.agent.endings import Ended, failed, skipped, succeeded
+from scheduler.agent.instructions import Data
+from scheduler.agent.journal import Journal
+from scheduler.agent.readiness import Means
+from scheduler.errors import NotReady
+from scheduler.tools.commands import run_command
+from scheduler.tools.tool import MAX_RESULT_BYTES, Result
+from storage import marks
+from storage.runs import Outcome
+from storage.steps import UNSETTLED, Decision, Step
+
+PRINTED = "\n\nIts standard output:\n"
+MAX_DIFFED_LINES = 2_000  # the search for the shortest difference can be quadratic
+
+
+async def output(journal: Journal, means: Means) -> str:
+    """What the command printed. Raises Ended unless it ran and succeeded."""
+    automation = journal.job.automation
+    step = next((each for each in journal.steps if each.tool == COMMAND and each.agent is None), None)
+    if step is None or step.decision in UNSETTLED:
+        env = {name: means.environment.expand(value) for name, value in automation.env.items()}
+        unready: list[NotReady] = []
+
+        async def way() -> Result:
+            try:
+                return await _run(journal, means, env)
+            except NotReady as error:
+                unready.append(error)
+                raise
+
+        shown = list(automation.command) if isinstance(automation.command, tuple) else automation.command
+        arguments = {COMMAND: journal.scrub.value(shown)}
+        step = await calls.make(journal, calls.Request(None, COMMAND, automation.command_effect, arguments, way), step)
+        if unready:
+            raise unready[0]
+    _require_success(step)
+    return step.text
+
+
+async def _run(journal: Journal, means: Means, env: dict[str, str]) -> Result:
+    job, automation = journal.job, journal.job.automation
+    assert automation.command is not None
+    last = datetime.fromtimestamp(job.last_success, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if job.last_success else ""
+    finished = await run_command(
+        means.processes,
+        automation.command,
+        cwd=automation.cwd,
+        env=env | {"WATCHBILL_RUN_ID": job.run.label, "WATCHBILL_LAST_SUCCESS": last},
+        stdin=job.input or job.context or automation.default_context or "",
+        limit=MAX_RESULT_BYTES,
+    )
+    if finished.overflowed:
+        return Result(f"The command printed more than {MAX_RESULT_BYTES // 10**6} MB, which is the limit.", failed=True)
+    if finished.status == 0:
+        return Result(finished.stdout)
+    how = (
+        f"exited with status {finished.status}" if finished.status > 0 else f"was ended by {_signal(-finished.status)}"
+    )
+    printed = f"{PRINTED}{finished.stdout}" if finished.stdout.strip() else ""
+    return Result(f"The command {how}. {finished.stderr.strip()}".strip() + printed, failed=True)
+
+
+def _signal(number: int) -> str:
+    return f"signal {number} ({signal.strsignal(number)})"
+
+
+def _require_success(step: Step) -> None:
+    match step.decision:
+        case Decision.PROPOSED:
+            cure = 'If the command only reads, set command_effect = "read".'
+            raise Ended(skipped("proposed", f"{step.text} {cure}"))
+        case Decision.DENIED:
+            raise Ended(skipped("denied", f"{step.decided_by} denied the command."))
+        case Decision.BLOCKED:
+            raise Ended(failed("blocked", step.text))
+        case Decision.UNKNOWN:
+            message = (
+                "Watchbill stopped while the command ran. It may have done part of its work, and was not repeated."
+            )
+            raise Ended(failed("interrupted", message))
+        case Decision.FAILED:
+            message, _, printed = step.text.partition(PRINTED)
+            raise Ended(failed("command_failed", message, printed or None))
+
+
+async def news(journal: Journal, printed: str) -> list[Data]:
+    """What the command has to tell the agent. Raises Ended if that is nothing."""
+    run = journal.run
+    if not printed.strip():
+        raise Ended(succeeded(Outcome.NOTHING_FOUND, "", "empty", "The command printed nothing."))
+    data = [Data("command output", printed)]
+    if journal.job.automation.only_if_changed:
+        baseline = await journal.store.read(marks.baseline, run.automation, bool(run.observing))
+        if baseline == printed and not journal.used.steps:
+            raise Ended(succeeded(Outcome.NOTHING_FOUND, None, "unchanged", "The command's output has not changed."))
+        if baseline is not None and journal.job.automation.agents:
+            data.append(Data("changes since the last run", await asyncio.to_thread(_difference, baseline, printed)))
+    return data
+
+
+def _difference(before: str, after: str) -> str:
+    old, new = before.splitlines(), after.splitlines()
+    if max(len(old), len(new)) <= MAX_DIFFED_LINES:
+        return "\n".join(difflib.unified_diff(old, new, "before", "now", lineterm=""))
+    had, has = set(old), set(new)
+    return "\n".join(
+        [*(f"-{line}" for line in old if line not in has), *(f"+{line}" for line in new if line not in had)]
+    )

@@ -1,0 +1,41 @@
+"""What becomes of a run whose executor died, or that could not reach what it needs."""
+
+from scheduler.agent.endings import failed
+from scheduler.runs import lifecycle
+from storage import automations, runs, steps
+from storage.database import Tx
+from storage.runs import Run
+
+MAX_STALLS = 3
+FIRST_DELAY = 5.0
+LONGEST_DELAY = 300.0
+
+
+def after_crash(tx: Tx, run: Run) -> Run:
+    if run.stalls >= MAX_STALLS and not run.cancelled_by:
+        message = f"Watchbill died {MAX_STALLS + 1} times at the same step of this run, so it is not resumed again."
+        return lifecycle.finish(tx, run, failed("interrupted", message))
+    if run.begun:
+        steps.add_event(tx, run.id, "Watchbill stopped unexpectedly. The run continues from here.")
+    return lifecycle.requeue(tx, runs.update(tx, run, stalls=run.stalls + 1))
+
+
+def recover_all(tx: Tx) -> None:
+    """Only for the holder of the data folder's lock, which proves that every earlier executor is dead."""
+    for run in runs.running(tx):
+        after_crash(tx, run)
+
+
+def offline(tx: Tx, run: Run, cause: str) -> Run:
+    """An automatic run that has done nothing waits for the network. Whoever started a manual one is told at once."""
+    if not run.automatic:
+        return lifecycle.finish(tx, run, failed("runtime_offline", cause))
+    since = automations.require(tx, run.automation).offline_since or tx.now
+    # Waiting as long again as the outage has lasted doubles the delay each time.
+    automations.set_offline(tx, run.automation, since, tx.now + min(max(tx.now - since, FIRST_DELAY), LONGEST_DELAY))
+    return lifecycle.requeue(tx, run, "runtime_offline", cause)
+
+
+def online(tx: Tx, run: Run) -> None:
+    if run.steps and automations.require(tx, run.automation).offline_since:
+        automations.set_offline(tx, run.automation, None, None)

@@ -1,0 +1,6 @@
+"""Every built-in tool that an automation can be granted, by toolset."""
+
+from scheduler.tools.builtin import AnyBuiltin
+
+TOOLSETS: dict[str, tuple[AnyBuiltin, ...]] = {}
+BUILTINS = {builtin.name: builtin for toolset in TOOLSETS.values() for builtin in toolset}
