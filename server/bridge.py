@@ -6,9 +6,9 @@ No run lives here, since assistants start and kill this process at will. Its imp
 import json
 import os
 import select
-import socket
 import sys
 import time
+from _socket import socket
 
 from server.local import LINE_LIMIT, REQUEST_TOKEN, DaemonError, NotRunning, encode, greet, require_same_version
 
@@ -53,7 +53,7 @@ class Request:
 class Bridge:
     def __init__(self, config: str) -> None:
         self._config = config
-        self._daemon: socket.socket | None = None
+        self._daemon: socket | None = None
         self._replies = Lines()
         self._unanswered: dict[Id, Request] = {}
         self._handshake = b""  # what tells a new daemon that a legacy session has begun
@@ -76,7 +76,7 @@ class Bridge:
         """Attend to the daemon, and say whether the assistant has written something."""
         if self._daemon is None and self._unanswered:
             self._connect(start=False)
-        sources: list[int | socket.socket] = [0] if for_input else []
+        sources: list[int | socket] = [0] if for_input else []
         if self._daemon is not None:
             sources.append(self._daemon)
         settled = for_input and (self._daemon is not None or not self._unanswered)
@@ -112,7 +112,7 @@ class Bridge:
             self._connect(start=True)
         return None
 
-    def _from_daemon(self, daemon: socket.socket) -> None:
+    def _from_daemon(self, daemon: socket) -> None:
         try:
             data = daemon.recv(1 << 18)
         except OSError:  # a reset: the daemon went without reading what was last sent, so that request is still new

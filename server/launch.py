@@ -1,10 +1,10 @@
 """Starting the daemon on demand: through the user's service manager if it is installed there, else detached."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
+from _socket import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,7 +25,7 @@ def service_file(config: str | Path) -> Path:
     return Path.home() / ".config/systemd/user" / f"{service_name(config)}.service"
 
 
-def launch(config: str) -> socket.socket:
+def launch(config: str) -> socket:
     """Start the daemon and connect to it, or raise DaemonError with the daemon's own reason."""
     if service_file(config).exists() and _start_service(config):
         deadline = time.monotonic() + SERVICE_PATIENCE

@@ -10,9 +10,9 @@ answers with its version.
 
 import json
 import os
-import socket
 import stat
 import sys
+from _socket import AF_UNIX, socket  # the `socket` module around it would add a seventh to the bridge's start
 
 from server import __version__
 
@@ -69,10 +69,10 @@ def socket_path(config: "str | os.PathLike[str]") -> str:
     return f"{folder}/{config_key(config)}.sock"
 
 
-def connect(config: "str | os.PathLike[str]", start: bool) -> socket.socket:
+def connect(config: "str | os.PathLike[str]", start: bool) -> socket:
     """A socket to the daemon, which is started first if it is not running and `start` allows it."""
     path = socket_path(config)
-    connection = socket.socket(socket.AF_UNIX)
+    connection = socket(AF_UNIX)
     try:
         connection.connect(path)
     except OSError:
@@ -85,15 +85,14 @@ def connect(config: "str | os.PathLike[str]", start: bool) -> socket.socket:
     return connection
 
 
-def greet(config: "str | os.PathLike[str]", start: bool, protocol: str) -> tuple[socket.socket, str]:
+def greet(config: "str | os.PathLike[str]", start: bool, protocol: str) -> tuple[socket, str]:
     """A socket that speaks `protocol`, and the daemon's version."""
     for _ in range(2):  # a daemon that was just stopping hangs up; the next attempt starts another
         connection = connect(config, start)
         try:
             connection.settimeout(GREETING_TIMEOUT)
             connection.sendall(encode({"protocol": protocol}))
-            with connection.makefile("rb") as lines:
-                greeting = lines.readline()
+            greeting = _read_reply(connection)
         except TimeoutError:
             connection.close()
             raise DaemonError(f"The daemon of {config} does not answer. See daemon.log in its data folder.") from None
@@ -104,6 +103,16 @@ def greet(config: "str | os.PathLike[str]", start: bool, protocol: str) -> tuple
             return connection, json.loads(greeting)["version"]
         connection.close()
     raise NotRunning(f"The daemon of {config} has just stopped. Try again.")
+
+
+def _read_reply(connection: socket) -> bytes:
+    """The one line that the daemon owes, or nothing if it hung up first."""
+    parts = []
+    while part := connection.recv(1 << 18):
+        parts.append(part)
+        if part.endswith(b"\n"):
+            return b"".join(parts)
+    return b""
 
 
 def require_same_version(version: str) -> None:
@@ -125,7 +134,7 @@ class Client:
     def __init__(self, config: "str | os.PathLike[str]", start: bool = True) -> None:
         self._config = config
         self._start = start
-        self._connection: socket.socket | None = None
+        self._connection: socket | None = None
         self._version = __version__
 
     def call(self, method: str, /, **arguments: object) -> "Any":
@@ -139,12 +148,11 @@ class Client:
         line = b""
         try:
             self._connection.sendall(request)
-            with self._connection.makefile("rb") as lines:
-                line = lines.readline()
+            line = _read_reply(self._connection)
         except OSError:
             pass
         finally:
-            if not line.endswith(b"\n"):  # after Ctrl-C too, or the late answer would be taken for the next call's
+            if not line:  # after Ctrl-C too, or the late answer would be taken for the next call's
                 self.close()
         if self._connection is None:
             raise DaemonError("The daemon stopped before it answered. What it had accepted goes on at its next start.")

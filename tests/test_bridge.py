@@ -146,7 +146,7 @@ def test_the_bridge_loads_nothing_heavy(served, form):
     session.process.stdin.close()
     imports = session.process.stderr.read().decode().partition("server.main")[2]
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in imports.splitlines()}
-    assert "socket" in loaded
+    assert "select" in loaded
     assert not loaded & {"typing", "pathlib", "asyncio", "subprocess", "hashlib", "pydantic", "typer", "mcp"}
 
 
