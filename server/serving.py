@@ -103,7 +103,7 @@ class Daemon:
             address = core.base_url
             lines.append(f"  An assistant over HTTP:        {address}/mcp  (with a key from `watchbill key create`)")
             lines.append(f"  The console:                   watchbill open {option}")
-        print(*lines, *(f"Problem: {problem}" for problem in core.loaded.problems), sep="\n", flush=True)
+        print(*lines, sep="\n", flush=True)
 
     def _interrupted(self) -> None:
         self.stop()

@@ -8,7 +8,6 @@ from datetime import datetime
 
 from pydantic import JsonValue
 
-from scheduler.config import editing
 from scheduler.config.automation import Schedule
 from scheduler.config.values import matches
 from scheduler.cron import Cron, ScheduleError
@@ -61,11 +60,7 @@ async def create(
     if cron or at:
         table["schedule"] = _schedule(cron, at, timezone, core.clock.now())
 
-    # The same draft again, as after a lost answer, is the first one.
-    if await asyncio.to_thread(_written, core, name) != table:
-        await _check_room(core, name)
-        await asyncio.to_thread(editing.save_automation, core.config, name, table, None, create=True)
-    await core.reload()
+    await _save(core, name, table)
     draft = core.loaded.automations.get(name)
     if draft is None:
         raise Refusal("The configuration file was changed just after the draft was written. Ask the owner to check it.")
@@ -106,10 +101,16 @@ def _schedule(cron: str | None, at: str | None, timezone: str | None, now: float
     return {"at": at, "timezone": timezone}
 
 
-def _written(core: Core, name: str) -> dict[str, JsonValue] | None:
+async def _save(core: Core, name: str, table: dict[str, JsonValue]) -> None:
+    from scheduler.config import editing  # tomlkit, which most daemons never need
+
+    written = None
     with suppress(Refusal):
-        return editing.read_table(core.config, name)[0]
-    return None
+        written, _ = await asyncio.to_thread(editing.read_table, core.config, name)
+    if written != table:  # the same draft again, as after a lost answer, is the first one
+        await _check_room(core, name)
+        await asyncio.to_thread(editing.save_automation, core.config, name, table, None, create=True)
+    await core.reload()
 
 
 async def _check_room(core: Core, name: str) -> None:
