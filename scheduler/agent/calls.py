@@ -16,7 +16,7 @@ from scheduler.errors import Forbidden, Lost, NotReady, Refusal, Unreachable
 from scheduler.tools.builtin import AnyBuiltin, Builtin, Scope
 from scheduler.tools.pages import READ_PAGE
 from scheduler.tools.tool import Arguments, Result
-from storage import runs, steps
+from storage import issues, runs, steps
 from storage.database import Tx
 from storage.runs import Run
 from storage.steps import Decision, Kind, Step
@@ -128,6 +128,8 @@ def _in_doubt(journal: Journal, step: Step) -> bool:
 
 
 def _touches_observed(tx: Tx, run: Run, journal: Journal, request: Request) -> bool:
+    if run.issue and issues.is_observed(tx, run.issue):
+        return True
     builtin = request.way
     if not isinstance(builtin, Builtin) or builtin.observed is None or request.mistake:
         return False

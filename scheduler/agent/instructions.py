@@ -48,7 +48,6 @@ def opening(tx: Tx, job: Job, agent: Agent) -> Opening:
     terms = {title: getattr(automation.contract, key) for key, title in CONTRACT.items()}
     sections = {
         "Task": agent.prompt,
-        "The crew's task": automation.prompt if automation.crew else None,
         "Contract": "\n".join(f"{title}: {text}" for title, text in terms.items() if text),
         **{f"Skill: {skill.name}": skill.instructions for skill in agent.skills},
         "Project": project.description if project else None,

@@ -15,7 +15,7 @@ from scheduler.config.automation import Automation
 from scheduler.config.secrets import Scrubber
 from scheduler.config.settings import Settings
 from scheduler.config.values import Effect
-from storage import marks, runs, spend, steps
+from storage import issues, marks, runs, spend, steps
 from storage.database import StoreError, Tx
 from storage.runs import Run
 from storage.steps import UNSETTLED, Decision, Kind, Step
@@ -37,6 +37,7 @@ class Job:
     context: str | None
     input: str | None
     last_success: float | None
+    follows_up: bool  # it answers a comment on its issue
     steps: list[Step]
 
     @classmethod
@@ -49,6 +50,7 @@ class Job:
             texts.get("context"),
             texts.get("input"),
             marks.last_success(tx, run.automation, bool(run.observing)),
+            bool(run.issue) and issues.is_follow_up(tx, run.id),
             steps.of_run(tx, run.id) if run.attempt > 1 else [],
         )
 
@@ -63,7 +65,7 @@ class Journal:
         self.stopping = stopping
         self.steps: list[Step] = []
         self.used = Used()
-        self.begun = bool(job.run.begun)
+        self.acted = False
         self._unsaved: list[Step] = []
         self._origin = time.monotonic() - job.run.seconds  # this clock stands still while the machine sleeps
         for step in job.steps:
@@ -95,7 +97,7 @@ class Journal:
             self.used = self.used.plus(step)
         # Reading can be done again from the start; spending, asking a person and changing things cannot.
         only_read = step.effect == Effect.READ and step.decision != Decision.WAITING
-        self.begun |= step.kind in SPENDING or (step.kind == Kind.CALL and not only_read)
+        self.acted |= step.kind in SPENDING or (step.kind == Kind.CALL and not only_read)
         return step
 
     async def proceed(self, operation: Callable[[Tx, Run], T]) -> T:
@@ -113,7 +115,7 @@ class Journal:
     async def commit(self, operation: Callable[[Tx, Run], T]) -> T:
         """Save the gathered steps together with `operation`. Raises Superseded if the run is no longer ours."""
         unsaved, used = tuple(self._unsaved), self.used
-        columns = {"seconds": self.seconds, "begun": self.begun, "steps": used.steps, "usd": used.usd}
+        columns = {"seconds": self.seconds, "begun": self.run.begun or self.acted, "steps": used.steps, "usd": used.usd}
         columns |= {"input_tokens": used.input_tokens, "output_tokens": used.output_tokens}
         if any(step.kind in SPENDING or step.decision not in (None, *UNSETTLED) for step in unsaved):
             columns["stalls"] = 0

@@ -55,7 +55,7 @@ class _Loop:
         self.went_through = True
         self.silent = False  # the latest turn made no call, and nothing was said since
         self.said: set[str] = set()
-        self.words = ""
+        self.words: dict[str, None] = {}  # what it said in turns that made no call
         for step in record[1:]:
             if step.kind == Kind.TURN:
                 self._hear(step, self.conversation.recall(step.message or ""))
@@ -83,7 +83,8 @@ class _Loop:
         self.turn, self.used = turn, self.used.plus(turn)
         self.waiting = sorted(made, key=lambda call: call.name == FINISH.name)
         self.silent, self.went_through = not made, True
-        self.words = turn.text if turn.text.strip() else self.words
+        if not made and turn.text.strip():
+            self.words[turn.text] = None
 
     def _tell(self, step: Step) -> None:
         if step.kind == Kind.MESSAGE:
@@ -159,7 +160,7 @@ class _Loop:
     def _unreported(self) -> Step:
         if not self.words:
             raise Ended(failed("no_answer", "The model said nothing and did not call finish, even when reminded."))
-        return self._report(Outcome.UNREPORTED, self.words)
+        return self._report(Outcome.UNREPORTED, "\n\n".join(self.words))
 
     def _report(self, outcome: Outcome, output: str) -> Step:
         return self.journal.add(Kind.FINISH, self.agent.name, outcome=outcome, text=output)

@@ -7,7 +7,6 @@ from pydantic import JsonValue
 
 from scheduler.agent.calls import COMMAND
 from scheduler.agent.endings import FAILURES, Ending, succeeded
-from scheduler.config.automation import Automation
 from scheduler.config.values import Effect, matches
 from scheduler.tools.pages import READ_PAGE
 from scheduler.tools.tool import Arguments, Tool
@@ -67,11 +66,11 @@ def unread(record: Sequence[Step], claimed: Outcome) -> str | None:
     return None
 
 
-def judge(automation: Automation, record: Sequence[Step]) -> Ending:
+def judge(requires: Sequence[str], record: Sequence[Step]) -> Ending:
     reports = [step for step in record if step.kind == Kind.FINISH]
     outcome = max((Outcome(step.outcome or Outcome.FAILED) for step in reports), key=list(Outcome).index)
     output = so_far(record)
-    cause = None if outcome is Outcome.FAILED else _missing(automation, record, reports, outcome)
+    cause = None if outcome is Outcome.FAILED else _missing(requires, record, reports, outcome)
     if cause or outcome in FAILURES:
         outcome = Outcome.SOURCE_UNREACHABLE if cause else outcome
         reason = "agent_failed" if outcome is Outcome.FAILED else "source_unreachable"
@@ -84,13 +83,13 @@ def judge(automation: Automation, record: Sequence[Step]) -> Ending:
     return succeeded(outcome, output, message=MESSAGES.get(outcome))
 
 
-def _missing(automation: Automation, record: Sequence[Step], reports: Sequence[Step], outcome: Outcome) -> str | None:
+def _missing(requires: Sequence[str], record: Sequence[Step], reports: Sequence[Step], outcome: Outcome) -> str | None:
     for each in reports:
         own = [step for step in record if step.agent == each.agent]
         if cause := unread(own, Outcome(each.outcome or outcome)):
             return cause
     applied = {step.tool for step in record if step.decision == Decision.APPLIED and step.tool}
-    for pattern in automation.requires:
+    for pattern in requires:
         if not any(matches((pattern,), tool) for tool in applied):
             return f"The run requires {pattern}, and no call of it succeeded."
     return None

@@ -24,7 +24,7 @@ async def persist(journal: Journal, agent: str | None, attempt: Callable[[], Awa
         try:
             return await attempt()
         except Unreachable as error:
-            if isinstance(error, Offline) and not journal.begun:
+            if isinstance(error, Offline) and not journal.acted:
                 raise
             now, cause = journal.clock.now(), journal.scrub(str(error))
             give_up_at = give_up_at or now + PERSISTENCE

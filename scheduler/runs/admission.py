@@ -7,6 +7,7 @@ from scheduler.agent.endings import failed, skipped
 from scheduler.agent.journal import Job
 from scheduler.config import registry
 from scheduler.runs import lifecycle
+from scheduler.workspace import tracking
 from storage import automations, lanes, runs, spend
 from storage.automations import Entry
 from storage.database import Tx
@@ -37,7 +38,8 @@ def admit(tx: Tx) -> Admitted:
             lanes.close(tx, name)
         elif run.automatic and entry.offline_until and entry.offline_until > tx.now:
             lanes.sleep(tx, name, entry.offline_until)
-        elif automation.needs_model and daily_hold(tx, settings, automation):
+        elif automation.needs_model and (hold := daily_hold(tx, settings, automation)):
+            tracking.held(tx, automation, "daily_budget", hold.message, whole_instance=hold.automation is None)
             lanes.sleep(tx, name, spend.next_period(tx))
         else:
             observing = settings.server.observe_only or automation.observe_only
@@ -61,7 +63,7 @@ def sweep(tx: Tx) -> None:
     lanes.wake(tx, tx.now)
 
 
-def why_queued(tx: Tx, run: Run) -> tuple[str | None, str]:
+def why_queued(tx: Tx, run: Run) -> tuple[str | None, str | None]:
     """The code, if something is wrong, and the words for what a queued run waits for."""
     entry = automations.require(tx, run.automation)
     automation = registry.definition(tx, entry.definition)
@@ -69,13 +71,15 @@ def why_queued(tx: Tx, run: Run) -> tuple[str | None, str]:
         return None, "Its automation is gone from the configuration."
     if _held(entry, run):
         return None, f"Its automation is paused; `watchbill resume {entry.name}` lets it run."
-    if run.reason == "runtime_offline" or (run.automatic and entry.offline_since):
+    if run.reason == "runtime_offline" or (run.automatic and (entry.offline_until or 0) > run.created_at):
         return "runtime_offline", run.message or "Its model or a connector cannot be reached."
     if automation.needs_model and (hold := daily_hold(tx, registry.settings(tx), automation)):
         return "daily_budget", hold.message
     if not automation.overlap and runs.is_running(tx, entry.name):
         return None, f"Another run of {entry.name} is running, and overlap is off."
-    return None, "Every slot is in use; server.slots sets their number."
+    if runs.count(tx, Status.RUNNING) >= registry.settings(tx).server.slots:
+        return None, "Every slot is in use; server.slots sets their number."
+    return None, None
 
 
 def _expire(tx: Tx, run: Run) -> None:
@@ -83,6 +87,7 @@ def _expire(tx: Tx, run: Run) -> None:
         ending = failed("approval_timeout", "Nobody approved or denied the call in time. Raise approval_timeout.")
     else:
         reason, cause = why_queued(tx, run)
+        cause = cause or "It waited for its turn, or Watchbill was not running. `patience` sets how long it may wait."
         ending = skipped(
             reason if reason == "runtime_offline" else "queue_deadline", f"It could not start in time. {cause}"
         )

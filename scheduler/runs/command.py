@@ -5,6 +5,8 @@ import difflib
 import signal
 from datetime import UTC, datetime
 
+from pydantic import JsonValue
+
 from scheduler.agent import calls
 from scheduler.agent.calls import COMMAND
 from scheduler.agent.endings import Ended, failed, skipped, succeeded
@@ -37,7 +39,7 @@ async def output(journal: Journal, means: Means) -> str:
                 unready.append(error)
                 raise
 
-        shown = list(automation.command) if isinstance(automation.command, tuple) else automation.command
+        shown: JsonValue = [*automation.command] if isinstance(automation.command, tuple) else automation.command
         arguments = {COMMAND: journal.scrub.value(shown)}
         step = await calls.make(journal, calls.Request(None, COMMAND, automation.command_effect, arguments, way), step)
         if unready:

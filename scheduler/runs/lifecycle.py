@@ -8,9 +8,10 @@ from scheduler.config import registry
 from scheduler.config.automation import Automation
 from scheduler.config.values import Effect
 from scheduler.errors import Full
+from scheduler.workspace import tracking
 from storage import automations, lanes, marks, runs, steps
 from storage.automations import Entry
-from storage.database import Tx
+from storage.database import Tx, Value
 from storage.runs import Priority, Run, Status, Trigger
 from storage.steps import Decision
 
@@ -71,30 +72,40 @@ def _insert(tx: Tx, entry: Entry, order: Order) -> Run | None:
         runs.set_text(tx, run.id, "context", order.context)
     if order.input is not None:
         runs.set_text(tx, run.id, "input", order.input)
-    return run
+    return tracking.queued(tx, run, automation)
 
 
 def start(tx: Tx, run: Run, entry: Entry, observing: bool) -> Run:
     """Give a queued run its slot. Until it has begun its work, it takes the definition that is in force."""
     today = registry.definition(tx, entry.definition)
-    columns = {"attempt": run.attempt + 1, "alone": not today.overlap, "reason": None, "message": None}
-    if run.begun:
-        return runs.move(tx, run, Status.RUNNING, **columns)
-    if run.attempt:
-        steps.clear(tx, run.id)
-    fresh = {"definition": entry.definition, "started_at": tx.now, "observing": observing, "seconds": 0.0}
-    return runs.move(tx, run, Status.RUNNING, **columns, **fresh)
+    columns: dict[str, Value] = {
+        "attempt": run.attempt + 1,
+        "alone": not today.overlap,
+        "reason": None,
+        "message": None,
+    }
+    if not run.begun:
+        columns |= {"definition": entry.definition, "started_at": tx.now, "observing": observing, "seconds": 0.0}
+        if run.attempt:
+            steps.clear(tx, run.id)
+    run = runs.move(tx, run, Status.RUNNING, **columns)
+    tracking.started(tx, run, today)
+    return run
 
 
-def requeue(tx: Tx, run: Run, reason: str | None = None, message: str | None = None) -> Run:
-    """Give up the slot, or stop waiting, to continue later at the same step."""
+def requeue(tx: Tx, run: Run, offline: str | None = None) -> Run:
+    """Give up the slot, or stop waiting, to continue later. `offline` says what it could not reach."""
     if run.cancelled_by:
         return finish(tx, run, _cancelled(run.cancelled_by))
     step = steps.unsettled(tx, run.id)
     if step and step.decision == Decision.STARTED and step.effect != Effect.READ:
         steps.put(tx, run.id, replace(step, decision=Decision.UNKNOWN, text=UNKNOWN))
-    place = {"priority": Priority.RESUMED, "deadline": None} if run.begun else {}
-    run = runs.move(tx, run, Status.QUEUED, reason=reason, message=message, **place)
+    if offline and not run.begun:
+        # It has only read, and by the time it can go on, that will be stale: it starts afresh, or expires.
+        run = runs.move(tx, run, Status.QUEUED, reason="runtime_offline", message=offline)
+    else:
+        run = runs.move(tx, run, Status.QUEUED, priority=Priority.RESUMED, deadline=None, begun=True)
+    tracking.moved(tx, run)
     lanes.refresh(tx, run.automation)
     return run
 
@@ -103,8 +114,11 @@ def await_approval(tx: Tx, run: Run) -> Run:
     if run.cancelled_by:
         return finish(tx, run, _cancelled(run.cancelled_by))
     usual = DRY_RUN_APPROVAL_TIMEOUT if run.dry_run else APPROVAL_TIMEOUT
-    timeout = registry.definition(tx, run.definition).approval_timeout or usual
-    run = runs.move(tx, run, Status.AWAITING_INPUT, deadline=tx.now + timeout, begun=True)
+    automation = registry.definition(tx, run.definition)
+    run = runs.move(
+        tx, run, Status.AWAITING_INPUT, deadline=tx.now + (automation.approval_timeout or usual), begun=True
+    )
+    tracking.awaiting(tx, run, automation)
     lanes.refresh(tx, run.automation)
     return run
 
@@ -128,6 +142,7 @@ def finish(tx: Tx, run: Run, ending: Ending) -> Run:
     run = runs.move(tx, run, ending.status, finished_at=tx.now, deadline=None, **columns)
     if ending.output is not None:
         runs.set_text(tx, run.id, "output", ending.output)
+    run = tracking.finished(tx, run, automation, ending.output)
     if run.automatic and not run.dry_run:
         if run.counts:
             marks.move(tx, run.automation, bool(run.observing), run.started_at or tx.now, ending.baseline)
@@ -161,3 +176,4 @@ def _mind_breaker(tx: Tx, run: Run, automation: Automation) -> None:
         else:
             automations.set_paused_by(tx, entry.name, "breaker")
             automations.plan(tx, entry.name, None, None)
+            tracking.tripped(tx, run, automation)

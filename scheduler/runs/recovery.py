@@ -1,7 +1,9 @@
 """What becomes of a run whose executor died, or that could not reach what it needs."""
 
 from scheduler.agent.endings import failed
+from scheduler.config import registry
 from scheduler.runs import lifecycle
+from scheduler.workspace import tracking
 from storage import automations, runs, steps
 from storage.database import Tx
 from storage.runs import Run
@@ -9,13 +11,14 @@ from storage.runs import Run
 MAX_STALLS = 3
 FIRST_DELAY = 5.0
 LONGEST_DELAY = 300.0
+NOTICE_AFTER = 600.0
 
 
 def after_crash(tx: Tx, run: Run) -> Run:
     if run.stalls >= MAX_STALLS and not run.cancelled_by:
         message = f"Watchbill died {MAX_STALLS + 1} times at the same step of this run, so it is not resumed again."
         return lifecycle.finish(tx, run, failed("interrupted", message))
-    if run.begun:
+    if not run.cancelled_by:
         steps.add_event(tx, run.id, "Watchbill stopped unexpectedly. The run continues from here.")
     return lifecycle.requeue(tx, runs.update(tx, run, stalls=run.stalls + 1))
 
@@ -30,10 +33,17 @@ def offline(tx: Tx, run: Run, cause: str) -> Run:
     """An automatic run that has done nothing waits for the network. Whoever started a manual one is told at once."""
     if not run.automatic:
         return lifecycle.finish(tx, run, failed("runtime_offline", cause))
-    since = automations.require(tx, run.automation).offline_since or tx.now
+    entry = automations.require(tx, run.automation)
+    goes_on = entry.offline_until is not None and entry.offline_until > tx.now - LONGEST_DELAY
+    since = entry.offline_since if goes_on and entry.offline_since else tx.now
     # Waiting as long again as the outage has lasted doubles the delay each time.
-    automations.set_offline(tx, run.automation, since, tx.now + min(max(tx.now - since, FIRST_DELAY), LONGEST_DELAY))
-    return lifecycle.requeue(tx, run, "runtime_offline", cause)
+    until = tx.now + min(max(tx.now - since, FIRST_DELAY), LONGEST_DELAY)
+    if tx.now < since + NOTICE_AFTER:
+        until = min(until, since + NOTICE_AFTER)
+    else:
+        tracking.held(tx, registry.current(tx, run.automation), "runtime_offline", cause, whole_instance=False)
+    automations.set_offline(tx, run.automation, since, until)
+    return lifecycle.requeue(tx, run, offline=cause)
 
 
 def online(tx: Tx, run: Run) -> None:

@@ -2,7 +2,7 @@
 
 from scheduler.clock import Clock
 from scheduler.config import registry
-from storage import requests, runs, spend
+from storage import deliveries, requests, runs, spend
 from storage.database import Tx
 from storage.store import Store
 
@@ -14,7 +14,7 @@ SPEND_KEPT = 92 * spend.DAY
 def tidy(tx: Tx) -> bool:
     """Says whether there may be more to delete."""
     keep = registry.settings(tx).server.keep_runs
-    if keep is not None and runs.prune(tx, tx.now - keep, AT_ONCE) == AT_ONCE:
+    if keep is not None and any(table.prune(tx, tx.now - keep, AT_ONCE) == AT_ONCE for table in (runs, deliveries)):
         return True
     requests.prune(tx)
     spend.prune(tx, tx.now - SPEND_KEPT)

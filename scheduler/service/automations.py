@@ -15,7 +15,7 @@ from scheduler.service.caller import Caller
 from scheduler.service.core import Core
 from scheduler.service.views import AgentPage, AgentView, AutomationView, LastRun, Record, iso
 from scheduler.triggers import registration
-from storage import automations, runs
+from storage import automations, issues, runs
 from storage.automations import Entry
 from storage.database import Tx
 from storage.runs import Status
@@ -142,14 +142,14 @@ def _mistakes(core: Core, name: str) -> str:
 
 
 def _described(tx: Tx, core: Core, caller: Caller, entries: Sequence[Entry]) -> list[AutomationView]:
-    views = []
+    views, unreviewed = [], issues.unreviewed(tx)
     for entry, agent in zip(entries, _agents(tx, core, caller, entries), strict=True):
         automation = registry.definition(tx, entry.definition)
-        trigger = agent.trigger | ({"after": list(automation.after)} if automation.after else {})
+        after: dict[str, JsonValue] = {"after": [*automation.after]} if automation.after else {}
         views.append(
             AutomationView(
                 *(agent.name, agent.description, agent.default_context, agent.paused, agent.problem, agent.last_run),
-                trigger=trigger,
+                trigger=agent.trigger | after,
                 exposed=automation.expose,
                 project=automation.project,
                 paused_by=entry.paused_by or ("file" if entry.paused_in_file else None),
@@ -157,7 +157,7 @@ def _described(tx: Tx, core: Core, caller: Caller, entries: Sequence[Entry]) -> 
                 registered=True,
                 drift=_drifts(core, entry.name),
                 queued=entry.queued,
-                record=_record(tx, entry, 0),
+                record=_record(tx, entry, unreviewed.get(entry.name, 0)),
             )
         )
     return views
@@ -174,7 +174,8 @@ def _record(tx: Tx, entry: Entry, unreviewed: int) -> Record:
 
 def _unregistered(core: Core, name: str) -> AutomationView:
     return AutomationView(
-        *(name, "", None, False, _mistakes(core, name), None, {"type": "on_demand"}),
+        *(name, "", None, False, _mistakes(core, name), None),
+        trigger={"type": "on_demand"},
         exposed=False,
         project="default",
         paused_by=None,

@@ -25,6 +25,7 @@ from scheduler.runs.retention import keep_tidy
 from scheduler.tools.connectors import Connectors
 from scheduler.triggers.registration import register
 from scheduler.triggers.timetable import keep_time
+from scheduler.workspace.courier import Surroundings, deliver
 from storage import automations
 from storage.database import Tx
 from storage.sqlite import FILE_NAME, Sqlite
@@ -96,14 +97,18 @@ class Core:
 
     async def _start(self) -> None:
         await self._register(self.loaded)
+        self._keep_going(lambda: deliver(self.store, self.clock, self._surroundings))
         launch = await self._working.enter_async_context(executing_here(self.store, self.executor))
-        for loop in (
-            lambda: dispatch(self.store, self.clock, launch),
-            lambda: keep_time(self.store, self.clock),
-            lambda: keep_tidy(self.store, self.clock),
-            self._follow_file,
-        ):
-            self._working.push_async_callback(_stop, asyncio.create_task(_keep_going(loop)))
+        self._keep_going(lambda: dispatch(self.store, self.clock, launch))
+        self._keep_going(lambda: keep_time(self.store, self.clock))
+        self._keep_going(lambda: keep_tidy(self.store, self.clock))
+        self._keep_going(self._follow_file)
+
+    def _keep_going(self, loop: Callable[[], Awaitable[None]]) -> None:
+        self._working.push_async_callback(_stop, asyncio.create_task(_for_ever(loop)))
+
+    def _surroundings(self) -> Surroundings:
+        return Surroundings(self.settings, self.environment, self.scrub, self.base_url)
 
 
 @asynccontextmanager
@@ -137,7 +142,7 @@ def _kept_definitions(tx: Tx, loaded: Loaded) -> list[Automation]:
     return [registry.definition(tx, each.definition) for each in entries if each.name not in loaded.automations]
 
 
-async def _keep_going(loop: Callable[[], Awaitable[None]]) -> None:
+async def _for_ever(loop: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             await loop()

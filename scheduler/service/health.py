@@ -1,13 +1,15 @@
 """How the instance is doing."""
 
 import asyncio
+import math
 
 from scheduler.agent.budget import daily_hold
 from scheduler.config import registry
 from scheduler.service.caller import Caller
 from scheduler.service.core import Core
 from scheduler.service.views import StatusView, Upcoming, iso
-from storage import automations, runs, spend
+from scheduler.workspace.tracking import uninvited_reviewers
+from storage import automations, issues, notices, runs, spend
 from storage.database import StoreError, Tx
 from storage.runs import UNFINISHED, Status
 
@@ -29,21 +31,21 @@ async def status(core: Core, caller: Caller) -> StatusView:
         total, scheduled, queued = automations.totals(tx)
         spent = spend.lately(tx)
         return StatusView(
-            problems=[*problems, *_troubles(tx, core)],
-            warnings=list(map(str, core.loaded.warnings)),
+            problems=[*problems, *_troubles(tx, core), *notices.problems(tx)],
+            warnings=[*map(str, core.loaded.warnings), *uninvited_reviewers(tx, core.loaded.automations.values())],
             automations=total,
             scheduled=scheduled,
             slots=server.slots,
             running=runs.count(tx, Status.RUNNING),
             queued=queued,
             awaiting_input=runs.count(tx, Status.AWAITING_INPUT),
-            unreviewed=0,
+            unreviewed=sum(issues.unreviewed(tx).values()),
             usd_today=spent.usd,
             tokens_today=spent.tokens,
             daily_usd=server.daily_budget.usd,
             daily_tokens=server.daily_budget.tokens,
             observe_only=server.observe_only,
-            upcoming=[Upcoming(each.name, iso(each.next_due or 0)) for each in automations.due(tx, 1e18, UPCOMING)],
+            upcoming=[Upcoming(each.name, iso(each.next_due or 0)) for each in automations.due(tx, math.inf, UPCOMING)],
         )
 
     return await core.store.read(read)
@@ -78,7 +80,11 @@ async def idle(core: Core, caller: Caller) -> bool:
     """Whether nothing is scheduled, hooked or queued."""
 
     def read(tx: Tx) -> bool:
-        if automations.next_due(tx) is not None or any(runs.count(tx, each) for each in UNFINISHED):
+        if (
+            automations.next_due(tx) is not None
+            or notices.pending(tx)
+            or any(runs.count(tx, each) for each in UNFINISHED)
+        ):
             return False
         return not any(registry.definition(tx, each.definition).webhook for each in automations.every(tx))
 

@@ -41,7 +41,7 @@ def view(
         output=output and output[:size],
         next_offset=(offset or 0) + size if output and len(output) > size else None,
         issue=run.issue,
-        approval=waiting and _approval(run, waiting, base_url, private),
+        approval=_approval(run, waiting, base_url, private) if waiting else None,
         created_at=iso(run.created_at),
         started_at=iso(run.started_at),
         finished_at=iso(run.finished_at),

@@ -16,6 +16,7 @@ from scheduler.service.core import Core
 from scheduler.service.once import once
 from scheduler.service.run_views import view
 from scheduler.service.views import RunPage, RunView
+from scheduler.triggers.webhooks import manual_input
 from storage import automations, runs, steps
 from storage.automations import Entry
 from storage.database import Tx
@@ -56,7 +57,9 @@ async def start(
         if caller.is_person and name in core.loaded.broken and not automations.get(tx, name):
             raise NotFound("\n".join(str(each) for each in core.loaded.problems if each.automation == name))
         entry = lookup.automation(tx, caller, name)
-        wanted = Order(Trigger.MANUAL, caller.name, context=text, dry_run=dry_run)
+        webhook = registry.definition(tx, entry.definition).webhook
+        message, payload = manual_input(webhook, text, core.scrub) if webhook else (text, None)
+        wanted = Order(Trigger.MANUAL, caller.name, context=message, input=payload, dry_run=dry_run)
         return once(tx, caller, (name, text, dry_run), lambda: order(tx, caller, entry, wanted).id, idempotency_key)
 
     return runs.label(await core.store.write(begin))

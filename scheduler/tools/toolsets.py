@@ -1,6 +1,7 @@
 """Every built-in tool that an automation can be granted, by toolset."""
 
+from scheduler.tools import board, knowledge
 from scheduler.tools.builtin import AnyBuiltin
 
-TOOLSETS: dict[str, tuple[AnyBuiltin, ...]] = {}
+TOOLSETS: dict[str, tuple[AnyBuiltin, ...]] = {"board": board.TOOLS, "knowledge": knowledge.TOOLS}
 BUILTINS = {builtin.name: builtin for toolset in TOOLSETS.values() for builtin in toolset}

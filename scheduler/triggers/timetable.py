@@ -28,9 +28,9 @@ RETRY = 5.0
 def replan(tx: Tx, entry: Entry) -> None:
     """Set the due time, if the schedule was changed, switched on or switched off. Nothing else moves it."""
     schedule = registry.definition(tx, entry.definition).schedule if entry.active else None
-    key = schedule and (f"{schedule.cron} {schedule.timezone}" if schedule.cron else str(schedule.at))
+    key = f"{schedule.cron or schedule.at} {schedule.timezone}" if schedule else None
     if key != entry.timetable:
-        automations.plan(tx, entry.name, key, schedule and next_after(schedule, tx.now))
+        automations.plan(tx, entry.name, key, next_after(schedule, tx.now) if schedule else None)
 
 
 def next_after(schedule: Schedule, instant: float) -> float | None:
