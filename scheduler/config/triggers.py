@@ -37,6 +37,8 @@ def build_schedule(entry: ScheduleEntry, given: Collection[str], report: Report)
 
 
 def build_webhook(entry: WebhookEntry, given: Collection[str], files: Files, report: Report) -> Webhook:
+    if entry.filter and entry.payload is Payload.NONE:
+        report.add("filter", 'With payload = "none" the filter has nothing to judge. List the `fields` that it needs.')
     if "secret" in given and "signature" not in given:
         report.add(
             "signature", 'A secret is only checked with a signature. Name the sender, as in signature = "github".'
