@@ -17,6 +17,7 @@ from scheduler.service.caller import OWNER
 from scheduler.service.core import Core
 from server import __version__, last_valid
 from server.assistant.protocol import mcp_server
+from server.assistant.waits import Waits
 from server.control import Control
 from server.listeners import HttpListener, LocalListener
 from server.lock import still_held
@@ -50,7 +51,8 @@ class Daemon:
         self._needed_at = core.clock.now()
         self._remembered: Server | None = None
         self._notes: dict[str, str] = {}
-        assistant = mcp_server(core)
+        self._waits = Waits()
+        assistant = mcp_server(core, self._waits)
         control = Control(core, {"daemon.status": self.status, "daemon.stop": self.stop})
         self._web = Web(core, assistant, self._needed)
         self._http = HttpListener(self._web)
@@ -60,8 +62,8 @@ class Daemon:
     async def open(self) -> AsyncIterator[Self]:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._web.sessions.run())
-            stack.push_async_callback(self._http.close)
             stack.push_async_callback(self._local.close)
+            stack.push_async_callback(self._http.close)
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGTERM, self.stop)
             loop.add_signal_handler(signal.SIGINT, self._interrupted)
@@ -82,6 +84,7 @@ class Daemon:
         # HTTP stays up meanwhile, since some senders never repeat a webhook. Those who wait for a run get their answer.
         self._local.retire()
         await self._core.drain()
+        self._waits.end()
 
     def status(self) -> DaemonView:
         core = self._core

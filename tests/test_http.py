@@ -1,9 +1,11 @@
+import asyncio
+
 import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.stdio import ECHO, envelope
-from tests.support.waiting import until
+from tests.support.stdio import ECHO, HELD, envelope
+from tests.support.waiting import eventually, until
 
 PUBLIC = 'public_url = "https://agents.example"'
 OTHER = """
@@ -121,6 +123,20 @@ def test_a_client_over_http_cannot_name_its_requests_as_the_bridge_does(stranger
     headers = key | {"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "run_agent"}
     replies = [stranger.post("/mcp", json=call, headers=headers).json() for _ in range(2)]
     assert len({reply["result"]["structuredContent"]["run_id"] for reply in replies}) == 2
+
+
+async def test_a_caller_that_waits_through_a_stop_still_learns_its_run(watchbill):
+    gate = watchbill.folder / "gate"
+    watchbill.configure(ECHO + HELD, server="slots = 1").start().call("runs.start", name="held", context=str(gate))
+    async with watchbill.http() as client:
+        await client.list_tools()
+        waiting = asyncio.create_task(client.call_tool("run_agent", {"agent": "echo", "wait_seconds": 50}))
+        await eventually(lambda: len(watchbill.call("runs.page")["runs"]) == 2)
+        watchbill.call("daemon.stop")
+        until(lambda: watchbill.pid is None)
+        gate.touch()
+        run = (await waiting).structured_content
+    assert (run["run_id"], run["status"]) == ("r2", "queued")
 
 
 def test_no_request_is_logged(served, stranger):

@@ -14,9 +14,10 @@ from server import __version__
 from server.arguments import mistakes
 from server.assistant import tasks
 from server.assistant.exchange import caller_of, failure, success
-from server.assistant.runs import RunAgent
+from server.assistant.runs import GetRun, RunAgent
 from server.assistant.table import TOOLS
 from server.assistant.tool import Call, JsonObject
+from server.assistant.waits import Waits
 from storage.database import StoreError
 
 INSTRUCTIONS = (
@@ -27,7 +28,7 @@ INSTRUCTIONS = (
 logger = logging.getLogger(__name__)
 
 
-def mcp_server(core: Core) -> Server:
+def mcp_server(core: Core, waits: Waits | None = None) -> Server:
     server: Server = Server(
         "watchbill",
         title="Watchbill",
@@ -37,7 +38,7 @@ def mcp_server(core: Core) -> Server:
     )
     server.middleware.clear()  # tracing, which has nowhere to go and is paid for in every call
     server.add_request_handler("tools/list", PaginatedRequestParams, partial(_list_tools, core))
-    server.add_request_handler("tools/call", CallToolRequestParams, partial(_call_tool, core))
+    server.add_request_handler("tools/call", CallToolRequestParams, partial(_call_tool, core, waits or Waits()))
     tasks.add_to(server, core)
     return server
 
@@ -48,9 +49,11 @@ async def _list_tools(core: Core, context: ServerRequestContext, params: Paginat
     return listing | {"tools": [tool.listing for tool in TOOLS.values() if tool.offered(core.settings)]}
 
 
-async def _call_tool(core: Core, context: ServerRequestContext, params: CallToolRequestParams) -> JsonObject:
+async def _call_tool(
+    core: Core, waits: Waits, context: ServerRequestContext, params: CallToolRequestParams
+) -> JsonObject:
     try:
-        return await _answer(core, context, params)
+        return await _answer(core, waits, context, params)
     except Refusal as refusal:
         message = str(refusal)
     except StoreError as error:
@@ -61,7 +64,7 @@ async def _call_tool(core: Core, context: ServerRequestContext, params: CallTool
     return failure(core.scrub(message))
 
 
-async def _answer(core: Core, context: ServerRequestContext, params: CallToolRequestParams) -> JsonObject:
+async def _answer(core: Core, waits: Waits, context: ServerRequestContext, params: CallToolRequestParams) -> JsonObject:
     tool = TOOLS.get(params.name)
     if tool is None or not tool.offered(core.settings):
         name, offered = params.name[:128], [each.name for each in TOOLS.values() if each.offered(core.settings)]
@@ -78,4 +81,6 @@ async def _answer(core: Core, context: ServerRequestContext, params: CallToolReq
     call = Call(core, caller_of(core, context), progress if asked else None)
     if isinstance(given, RunAgent) and tasks.declared(context):
         return await tasks.start(call, given)
+    if isinstance(given, RunAgent | GetRun) and context.request is not None:
+        return success(await waits.answer(tool, call, given))
     return success(await tool.handler(call, given))
