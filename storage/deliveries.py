@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from enum import StrEnum
 
+from storage import runs
 from storage.database import Tx, Value, marks
 
 CLAIMS_KEPT = 7 * 86_400.0
@@ -63,13 +64,9 @@ def claim(tx: Tx, automation: str, key: str, run_id: int) -> None:
     tx.run("INSERT INTO claims (automation, key, run_id, at) VALUES (?, ?, ?, ?)", automation, key, run_id, tx.now)
 
 
-def log(tx: Tx, automation: str, content: Content, **columns: Value) -> None:
-    values = [automation, tx.now, content.headers, content.body, *columns.values()]
-    tx.run(
-        f"""INSERT INTO deliveries (automation, received_at, headers, body, {", ".join(columns)})
-        VALUES ({marks(values)})""",
-        *values,
-    )
+def log(tx: Tx, automation: str, **columns: Value) -> None:
+    values = [automation, tx.now, *columns.values()]
+    tx.run(f"INSERT INTO deliveries (automation, received_at, {', '.join(columns)}) VALUES ({marks(values)})", *values)
 
 
 def set_replay(tx: Tx, delivery_id: int, run_id: int) -> None:
@@ -80,7 +77,12 @@ def get(tx: Tx, delivery_id: int) -> tuple[Delivery, Content] | None:
     row = tx.one(f"{SELECT} WHERE id = ?", delivery_id)
     if row is None:
         return None
-    return Delivery(*row), Content(*tx.all("SELECT headers, body FROM deliveries WHERE id = ?", delivery_id)[0])
+    delivery = Delivery(*row)
+    headers, body = tx.all("SELECT headers, body FROM deliveries WHERE id = ?", delivery_id)[0]
+    if body is None and delivery.run_id:
+        # A run ends after its delivery came, so by the time it is pruned, the delivery is due to be pruned too.
+        body = runs.text(tx, delivery.run_id, "input")
+    return None if body is None else (delivery, Content(headers, body))
 
 
 def page(tx: Tx, *, automation: str | None, verdict: str | None, before: int | None, limit: int) -> list[Delivery]:

@@ -6,13 +6,17 @@ from urllib.parse import urlencode
 
 import pytest
 
+from scheduler.config.secrets import Scrubber
+from scheduler.config.webhook import Webhook
 from scheduler.errors import Forbidden, Refusal
 from scheduler.runs import lifecycle
 from scheduler.service import automations, runs, webhooks
 from scheduler.service.caller import OWNER, Caller, Role
+from scheduler.triggers.webhooks import judge
 from storage import deliveries
 from tests.support.hooks import FORM, SECRET, SIGNED, from_github, hooked, sending
 from tests.support.peers import peer
+from tests.support.waiting import eventually
 
 DAY = 86_400
 PICKY = """events = ["issues"]
@@ -110,7 +114,7 @@ async def test_bodies_that_cannot_be_read_are_refused_with_the_cause(cores):
         await hooks.post(b"[" * 100 + b"]" * 100)
         for depth in (101, 1_000_000):
             assert "100 levels" in (await hooks.post(b"[" * depth + b"]" * depth, status=400))["error"]
-        for body in (b"plain words", b'{"a": NaN}', b"1e999", b'{"a": "\xff"}', b"9" * 10_000):
+        for body in (b"plain words", b'{"a": NaN}', b'{"a": "\xff"}', b"9" * 10_000):
             assert "not JSON" in (await hooks.post(body, status=400))["error"]
         for body in (b"plain words", b"payload=%7B", b"a=%ff", b"a=1&" * 10_001):
             await hooks.post(body, FORM, status=400)
@@ -147,6 +151,23 @@ async def test_a_condition_that_cannot_be_evaluated_ignores_the_delivery_and_log
         answer = await hooks.post({}, {"X-Team": "a"})
         assert answer == {"status": "ignored", "run_id": None, "reason": "condition_error"}
         assert "no field 'level'" in (await hooks.log())[-1].message
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "body.a.b == 1 && has(body.a.c) && !has(body.a.z) && !has(body.z)",
+        "size(body) == 3 && size(body.a) == 2",
+        "body.size() == 3 && body.a.size () == 2",
+        "body['a'].c == null && body.a['b'] == 1",
+        "'c' in body.a && body.a.b == 1",
+        "body.list.exists(each, each.body == 'x') && body.list[0].n == 2",
+        "body.body.startsWith('te') && body\n.a.b == 1",
+    ],
+)
+def test_a_condition_sees_all_that_it_names(when):
+    body = b'{"a": {"b": 1, "c": null}, "list": [{"body": "x", "n": 2}], "body": "text"}'
+    assert judge(Webhook(when=when), {}, body, Scrubber()).objection is None
 
 
 async def test_the_payload_mode_decides_what_a_command_is_given_and_it_stays_data(cores):
@@ -191,6 +212,21 @@ async def test_pruning_the_log_keeps_ids_for_a_week(cores):
             await hooks.core.store.write(deliveries.prune, cores.clock.now() - 60, 100)
             assert await hooks.log() == []
             assert (await hooks.post(headers=key))["status"] == status
+
+
+async def test_keep_runs_prunes_the_log(cores):
+    async with sending(cores, '[server]\nkeep_runs = "1d"\n' + hooked()) as hooks:
+        await hooks.run()
+        cores.clock.advance(DAY / 2)
+        await hooks.run()
+    cores.clock.advance(DAY * 0.75)
+    async with sending(cores) as hooks:
+
+        async def only_the_newer():
+            return [each.id for each in await hooks.log()] == ["d2"]
+
+        await eventually(only_the_newer)
+        assert (await webhooks.get(hooks.core, OWNER, "d2")).body == "{}"
 
 
 async def test_a_full_queue_refuses_new_deliveries_but_still_knows_duplicates(cores, monkeypatch):

@@ -100,6 +100,8 @@ async def test(
     caller.require_person("test a webhook")
     if len(payload) > payloads.MAX_BYTES:
         raise payloads.TooLarge
+    if not payload:
+        raise Refusal("The payload is empty. Save a delivery's body to try, or give {}.")
     webhook = await core.store.read(_hooked, caller, name)
     given = {core.scrub(key.lower()): core.scrub(value) for key, value in (headers or {}).items()}
     event = core.scrub(event) if event else next(iter(webhook.events), None)
@@ -165,7 +167,9 @@ async def replay_since(
 def _wanted_today(tx: Tx, core: Core, webhook: Webhook, delivery: Delivery) -> _Replay | None:
     if delivery.verdict == Verdict.DUPLICATE or delivery.reason in (Reason.HANDSHAKE, Reason.UNREADABLE):
         return None
-    _, content = _delivery(tx, str(delivery.id))
+    if (found := deliveries.get(tx, delivery.id)) is None:  # pruned meanwhile
+        return None
+    _, content = found
     body = payloads.read_json(content.body, core.scrub)
     # `when` may have read a credential header, which the log does not have.
     if delivery.run_id is None and unwanted(webhook, json.loads(content.headers), body.value, delivery.event):
@@ -208,4 +212,5 @@ def _delivery(tx: Tx, delivery_id: str) -> tuple[Delivery, Content]:
     digits = delivery_id.strip().lower().removeprefix("d")
     if digits.isdigit() and (found := deliveries.get(tx, lookup.number(digits) or 0)):
         return found
-    raise NotFound(f"There is no delivery {delivery_id[:40]!r}. `watchbill webhook deliveries NAME` shows them.")
+    cure = "`watchbill webhook deliveries NAME` shows them, and `webhook replay NAME --since 2h` replays many."
+    raise NotFound(f"There is no delivery {delivery_id[:40]!r}. {cure}")

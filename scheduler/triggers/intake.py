@@ -18,7 +18,7 @@ from scheduler.triggers.webhooks import Judgement, Objection, Reason, judge
 from storage import automations, deliveries
 from storage.automations import Entry
 from storage.database import Tx
-from storage.deliveries import Content, Verdict
+from storage.deliveries import Verdict
 from storage.runs import Trigger
 from storage.store import Store
 
@@ -104,8 +104,7 @@ class Intake:
         else:
             async with self._one_large_body:
                 judgement = await asyncio.to_thread(judge, hook.webhook, headers, raw, scrub)
-        content = Content(_loggable(hook.webhook, headers, scrub), judgement.body)
-        return await self._store.write(_record, hook, judgement, content)
+        return await self._store.write(_record, hook, judgement, _loggable(hook.webhook, headers, scrub))
 
 
 def _loggable(webhook: Webhook, headers: Headers, scrub: Scrubber) -> str:
@@ -122,21 +121,23 @@ def _hook(tx: Tx, token: str) -> _Hook | None:
     return _Hook(token, name, entry.definition, webhook) if webhook and entry.removed_at is None else None
 
 
-def _record(tx: Tx, hook: _Hook, judgement: Judgement, content: Content) -> Receipt:
+def _record(tx: Tx, hook: _Hook, judgement: Judgement, headers: str) -> Receipt:
     entry = automations.require(tx, hook.automation)
     if entry.definition != hook.definition or entry.removed_at or deliveries.token(tx, entry.name) != hook.token:
         raise _Outdated
     receipt = _decide(tx, entry, judgement)
+    in_its_run = receipt.verdict is Verdict.ACCEPTED and judgement.input == judgement.body
     deliveries.log(
         tx,
         entry.name,
-        content,
         verdict=receipt.verdict,
         reason=receipt.objection.reason if receipt.objection else None,
         message=receipt.objection.message if receipt.objection else None,
         event=judgement.event,
         key=judgement.key,
         run_id=receipt.run_id,
+        headers=headers,
+        body=None if in_its_run else judgement.body,
     )
     return receipt
 

@@ -2,10 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NoReturn
 from urllib.parse import parse_qs
 
 from pydantic import JsonValue
+from pydantic_core import PydanticSerializationError, to_json
 
 from scheduler.config.secrets import Scrubber
 from scheduler.errors import Refusal
@@ -55,7 +58,7 @@ def read(raw: bytes, content_type: str, scrub: Scrubber) -> Body:
 
 def read_json(source: bytes | str, scrub: Scrubber) -> Body:
     try:
-        value = json.loads(source)
+        value = json.loads(source, parse_constant=_refuse_constant)
         _check_depth(value)
         return _clean(value, scrub)
     except RecursionError:
@@ -65,16 +68,21 @@ def read_json(source: bytes | str, scrub: Scrubber) -> Body:
 
 
 def dump(value: JsonValue) -> str:
-    return json.dumps(value, ensure_ascii=False, check_circular=False, allow_nan=False, separators=(",", ":"))
+    return to_json(value, inf_nan_mode="null").decode()
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number")
 
 
 def _clean(value: JsonValue, scrub: Scrubber) -> Body:
     """One search of the whole text spares nearly every payload the slow walk through its strings."""
-    text = dump(value)
-    if scrub(text) != text or "\\u0000" in text:
-        value = scrub.value(value)
+    with suppress(PydanticSerializationError):  # a lone surrogate
         text = dump(value)
-    return Body(value, text)
+        if scrub(text) == text and "\\u0000" not in text:
+            return Body(value, text)
+    value = scrub.value(value)
+    return Body(value, dump(value))
 
 
 def _check_depth(value: JsonValue) -> None:

@@ -13,6 +13,7 @@ from scheduler.config.secrets import Scrubber
 from scheduler.config.webhook import Payload, Sender, Webhook
 from scheduler.errors import Refusal
 from scheduler.triggers import payloads
+from scheduler.triggers.excerpts import excerpt
 from scheduler.triggers.payloads import Body, TooDeep, Unreadable
 from scheduler.triggers.signatures import SCHEMES, Headers, header
 from storage.deliveries import Verdict
@@ -94,7 +95,7 @@ def unwanted(webhook: Webhook, headers: Headers, body: JsonValue, event: str | N
         what = f"The event '{event}' is not" if event else "The delivery names no event, so it is not"
         return Objection(Reason.EVENT, f"{what} among the webhook's `events`.")
     try:
-        holds = webhook.admits(body, headers, event)
+        holds = webhook.admits(excerpt(body, webhook.when or ""), headers, event)
     except ConditionError as error:
         return Objection(Reason.CONDITION_ERROR, str(error))
     return None if holds else Objection(Reason.CONDITION, "The webhook's `when` is false for it.")

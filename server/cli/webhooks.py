@@ -50,9 +50,9 @@ def test(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Take a saved payload through the webhook's checks and into a dry run, paused or not.
+    """Try a saved payload as a dry run, paused or not.
 
-    It needs no signature, and is not logged as a delivery.
+    It meets every check but the signature, and is not logged as a delivery.
     """
     if any(":" not in each for each in header or ()):
         fail("--header takes a name and a value, as in --header 'X-GitHub-Event: issues'.")
@@ -81,7 +81,7 @@ def deliveries(
     limit: Limit = 20,
     as_json: Json = False,
 ) -> None:
-    """List the latest deliveries, newest first, and what became of each."""
+    """List the latest deliveries, and what became of each."""
     found: list[Any] = []
     cursor = None
     with client() as daemon:
@@ -138,7 +138,7 @@ def replay(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Read for real, but only propose changes.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Queue a new run for logged deliveries, whatever became of them.
+    """Run logged deliveries again, ignored ones too.
 
     Name the deliveries, or take an automation's: `watchbill webhook replay triage --since 2h --missed`.
     """

@@ -17,7 +17,7 @@ CREATE TABLE deliveries (
     run_id INTEGER,
     replay_id INTEGER,                  -- the run of its latest replay
     headers TEXT NOT NULL,
-    body TEXT NOT NULL,                 -- last, so that a listing does not read through it
+    body TEXT,                          -- null if it is its run's input. Last, so that listings do not read through it
     CHECK ((run_id IS NOT NULL) = (verdict IN ('accepted', 'duplicate')))
 );
 CREATE INDEX deliveries_by_automation ON deliveries (automation, id);
