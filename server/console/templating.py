@@ -1,0 +1,28 @@
+"""The templates' environment. Jinja and the Markdown parser are loaded with the first page, not with the daemon."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from server import __version__
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+
+@cache
+def templates() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    from server.console.filters import FILTERS
+
+    environment = Environment(
+        loader=PackageLoader("server.console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(FILTERS)
+    environment.globals["version"] = __version__
+    return environment
