@@ -1,28 +1,27 @@
 """Which Host and Origin headers are ours. This is what stops a web page from reaching the daemon through a browser."""
 
 from functools import lru_cache
-from urllib.parse import urlsplit
+
+from pydantic import AnyHttpUrl
 
 LOOPBACK = frozenset(("localhost", "127.0.0.1", "::1"))
 ASSISTANTS = frozenset(("claude.ai", "claude.com", "chatgpt.com", "chat.openai.com"))
-_USUAL_PORTS = {"http": 80, "https": 443}
 
 
 @lru_cache(maxsize=64)
 def _origin(url: str) -> tuple[str, str, int] | None:
+    """Scheme, host and port as a browser spells them: in small letters, and in punycode."""
     try:
-        parts = urlsplit(url)
-        if parts.scheme in _USUAL_PORTS and parts.hostname and "@" not in parts.netloc:
-            return parts.scheme, parts.hostname, parts.port or _USUAL_PORTS[parts.scheme]
+        parts = AnyHttpUrl(url)
     except ValueError:
-        pass
-    return None
+        return None
+    return parts.scheme, (parts.host or "").strip("[]"), parts.port or 0
 
 
 def host_allowed(host: str, addresses: tuple[str, ...], public_url: str | None) -> bool:
     """Any port will do, since tunnels and containers map ports. It is the name that DNS rebinding has to borrow."""
     asked = _origin(f"http://{host}")
-    if asked is None or "/" in host:
+    if asked is None or not {*"/\\?#@"}.isdisjoint(host):
         return False
     public = _origin(public_url) if public_url else None
     return asked[1] in LOOPBACK or asked[1] in addresses or (public is not None and asked[1] == public[1])

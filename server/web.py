@@ -1,6 +1,8 @@
 """The HTTP application: the check of Host and Origin, and what is served where."""
 
 from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
 
 from mcp.server import Server as McpServer
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -47,6 +49,7 @@ class Web:
             exception_handlers={StoreError: _unavailable, ClientDisconnect: _gone},
         )
         self._app.router.redirect_slashes = False
+        self._app.router.default = self._mount_console
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if refusal := self._refusal(scope):
@@ -67,6 +70,14 @@ class Web:
             if not origin_allowed(origin, hosts[0], server.public_url, for_assistants=scope["path"] in MCP_PATHS):
                 return PlainTextResponse(WRONG_ORIGIN, 403)
         return None
+
+    async def _mount_console(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Its pages and templates are loaded by the first request that no other route takes."""
+        router = self._app.router
+        if find_spec("server.console"):
+            router.routes.extend(import_module("server.console.routes").routes(self._core))
+        router.default = router.not_found
+        await router(scope, receive, send)
 
     async def _healthz(self, request: Request) -> Response:
         return await probes.healthz(self._core)

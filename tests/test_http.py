@@ -88,8 +88,8 @@ def test_the_public_url_is_followed_without_a_restart(served, stranger):
     def status(host):
         return stranger.get("/healthz", headers={"Host": host}).status_code
 
-    served.configure(ECHO + OTHER, server='public_url = "https://tunnel.example"')
-    until(lambda: status("tunnel.example") == 200)
+    served.configure(ECHO + OTHER, server='public_url = "https://Tünnel.example"')
+    until(lambda: status("xn--tnnel-kva.example") == 200)
     assert status("agents.example") == 421
     served.configure(ECHO + OTHER, server=PUBLIC)
     until(lambda: status("agents.example") == 200)
@@ -137,6 +137,11 @@ async def test_a_caller_that_waits_through_a_stop_still_learns_its_run(watchbill
         gate.touch()
         run = (await waiting).structured_content
     assert (run["run_id"], run["status"]) == ("r2", "queued")
+
+
+def test_an_unknown_path_is_not_found_and_a_webhook_needs_its_token(stranger):
+    assert [stranger.get("/no/such/page").status_code for _ in range(2)] == [404, 404]
+    assert stranger.post("/hooks/unknown", json={}).status_code == 404
 
 
 def test_no_request_is_logged(served, stranger):
