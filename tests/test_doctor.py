@@ -11,10 +11,10 @@ def cli(shared_watchbill):
     return Terminal(shared_watchbill.configure("").start())
 
 
-def failures(cli, **options):
+def failures(cli, *arguments, **options):
     return {
         check["name"]: check["problem"]
-        for check in cli.json("doctor", status=1, **options)["checks"]
+        for check in cli.json("doctor", *arguments, status=1, **options)["checks"]
         if check["problem"]
     }
 
@@ -83,3 +83,9 @@ def test_a_mistake_in_the_file_fails_the_examination(cli):
 def test_a_public_url_that_leads_elsewhere_is_found_out(cli, model):
     cli.watchbill.configure("", server=f'public_url = "{model.url}"')
     assert "assistants need a 401" in failures(cli)[model.url]
+
+
+def test_a_trial_notice_is_sent_only_when_asked_for(cli, model):
+    cli.watchbill.configure(f'[channels]\nteam = "{model.url.replace("http", "json")}/nowhere"')
+    assert cli.json("doctor")["checks"] == []
+    assert "404" in failures(cli, "--notify")["team"]

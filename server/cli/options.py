@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from server.cli.output import MISUSED, fail
-from server.local import Client, config_path
+from server.local import LINE_LIMIT, Client, config_path
 
 if TYPE_CHECKING:
     from scheduler.config.loading import Loaded
@@ -61,6 +61,24 @@ def call(method: str, /, **arguments: Any) -> Any:
     """Ask a service of the daemon, which is started if need be. The answer is the service's view, as JSON."""
     with client() as daemon:
         return daemon.call(method, **arguments)
+
+
+def listing(method: str, key: str, limit: int, /, **filters: Any) -> list[Any]:
+    """Up to `limit` of what a service lists under `key`, however many pages that takes."""
+    found: list[Any] = []
+    cursor = None
+    with client() as daemon:
+        while len(found) < limit:
+            page = daemon.call(method, **filters, limit=limit - len(found), cursor=cursor)
+            found += page[key]
+            if (cursor := page["next_cursor"]) is None:
+                break
+    return found
+
+
+def text_or_stdin(text: str) -> str:
+    """`-` stands for standard input. What is too long for the daemon is not read to its end."""
+    return sys.stdin.buffer.read(LINE_LIMIT).decode("utf-8-sig", errors="replace") if text == "-" else text
 
 
 def configuration() -> "tuple[Loaded, Settings]":

@@ -1,15 +1,14 @@
 """Starting runs, and looking at them."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from server.cli import story
-from server.cli.options import Json, Limit, Since, call, client, instant_since
+from server.cli.options import Json, Limit, Since, call, client, instant_since, listing, text_or_stdin
 from server.cli.output import FAILED, ago, dim, dollars, fail, print_json, say, table
 from server.cli.story import Run
-from server.local import LINE_LIMIT, Client, DaemonError
+from server.local import Client, DaemonError
 
 WAIT = 30
 INTERRUPTED = 130
@@ -35,9 +34,7 @@ def run(
 
     Its output goes to standard output, and its progress to standard error. Ctrl-C leaves the run going.
     """
-    if context == "-":
-        context = sys.stdin.buffer.read(LINE_LIMIT).decode("utf-8-sig", errors="replace")
-    run_id = call("runs.start", name=name, context=context, dry_run=dry_run)
+    run_id = call("runs.start", name=name, context=context and text_or_stdin(context), dry_run=dry_run)
     if not no_wait:
         attend(run_id, as_json)
     elif as_json:
@@ -121,14 +118,7 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """List the latest runs, newest first."""
-    found: list[Run] = []
-    cursor = None
-    with client() as daemon:
-        while len(found) < limit:
-            page = daemon.call("runs.page", name=name, status=status, limit=limit - len(found), cursor=cursor)
-            found += page["runs"]
-            if (cursor := page["next_cursor"]) is None:
-                break
+    found = listing("runs.page", "runs", limit, name=name, status=status)
     if as_json:
         print_json(found)
     else:
