@@ -6,28 +6,20 @@ import shutil
 import tempfile
 import tomllib
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import tomlkit
 from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
-from tomlkit.items import InlineTable, Item, Table
 
 from scheduler.config.files import Files, digest_of, read_bytes, text_of
-from scheduler.config.layout import attach, detach, split
 from scheduler.config.loading import Loaded, load
 from scheduler.config.problems import Problem
 from scheduler.config.values import nearest
 from scheduler.errors import NotFound, Refusal
 
 Keys = Mapping[str, JsonValue]
-Editable = MutableMapping[str, Any]
-
-_BY_HAND = "The file's layout prevents a safe edit. Give the automation a header of its own, or edit by hand."
-_OWN_HEADER = ("schedule", "webhook", "scan")
 
 
 class Invalid(Refusal):
@@ -53,16 +45,23 @@ def read_table(path: Path, name: str) -> tuple[dict[str, JsonValue], str]:
     return to_jsonable_python(tables[name]), files.digests[files.locate(path.name)]
 
 
-def save_automation(path: Path, name: str, table: Keys, digest: str | None, create: bool = False) -> Loaded:
-    """Make the automation's keys exactly `table`. With no digest, the edit applies to whatever the file holds now."""
-    return _edit(path, name, _without_unset(table), digest, create)
+def save_automation(
+    path: Path, name: str, table: Keys, digest: str | None, create: bool = False, copy: Path | None = None
+) -> Loaded:
+    """Make the automation's keys exactly `table`. With no digest, the edit applies to whatever the file holds now.
+
+    The file as it was is first kept at `copy`.
+    """
+    return _edit(path, name, _without_unset(table), digest, create, copy)
 
 
 def remove_automation(path: Path, name: str, digest: str | None) -> Loaded:
-    return _edit(path, name, None, digest, create=False)
+    return _edit(path, name, None, digest, create=False, copy=None)
 
 
-def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, create: bool) -> Loaded:
+def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, create: bool, copy: Path | None) -> Loaded:
+    from scheduler.config.rewriting import rewrite  # tomlkit, which most daemons never need
+
     target = path.resolve()  # so that a symbolic link stays one
     with _refusing(path), _locked(target.parent):
         content = read_bytes(target)
@@ -75,77 +74,18 @@ def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, create
         names = {*before.automations, *before.broken}
         if create and name in names:
             raise Refusal(f"There is already an automation '{name}'. Choose another name.")
-        new = _rewrite(old, name, wanted, create)
-        _check_only_change(old, new, name, wanted)
+        if not create and name not in (tables := _automations(tomllib.loads(old))):
+            raise _not_found(name, tables)
+        new = rewrite(old, name, wanted)
         new = "\ufeff" * content.startswith(BOM_UTF8) + (new.replace("\n", "\r\n") if b"\r\n" in content else new)
         after = load(path, text=new)
         known = set(before.problems)
         if problems := [each for each in after.problems if each.automation == name or each not in known]:
             raise Invalid(problems)
+        if copy:
+            _keep(content, copy)
         replace_file(target, content, new.encode())
     return after
-
-
-def _rewrite(old: str, name: str, wanted: Keys | None, create: bool) -> str:
-    bare, comments = detach(old if old.endswith("\n") else f"{old}\n")
-    before, own, after = split(bare, name)
-    if not own and not (create and "[automations." in before):  # it is written inline, or with dotted keys
-        before, own = "", bare
-    document = tomlkit.parse(own)
-    tables = document.setdefault("automations", tomlkit.table(is_super_table=True))
-    if not create and name not in tables:
-        raise _not_found(name, tables)
-    if wanted is None:
-        del tables[name]
-    else:
-        if not isinstance(tables.get(name), dict):
-            tables[name] = tomlkit.inline_table() if isinstance(tables, InlineTable) else tomlkit.table()
-        _update(tables[name], wanted)
-    new = attach(before + tomlkit.dumps(document) + after, comments)
-    # An empty file would be taken for a broken edit, and the last automation would never go.
-    return new if tomllib.loads(new) else f"{new}[automations]\n"
-
-
-def _check_only_change(old: str, new: str, name: str, wanted: Keys | None) -> None:
-    """TOML has many ways to lay a table out. Whichever this file uses, nothing else may come out different."""
-    expected, actual = (to_jsonable_python({"automations": {}} | tomllib.loads(text)) for text in (old, new))
-    expected["automations"].pop(name, None)
-    if actual["automations"].pop(name, None) != wanted or actual != expected:
-        raise Refusal(_BY_HAND)
-
-
-def _update(target: Editable, wanted: Keys) -> None:
-    """Touch only what differs, so that each untouched line keeps its form and its comment."""
-    for key in [key for key in target if key not in wanted]:
-        del target[key]
-    for key, value in wanted.items():
-        present = target.get(key)
-        if isinstance(present, dict) and isinstance(value, dict) and value:
-            _update(present, value)
-        elif key not in target or _plain(present) != value:
-            target[key] = _item(value, headed=isinstance(target, Table) and key in (*_OWN_HEADER, "crew"))
-
-
-def _item(value: JsonValue, headed: bool = False) -> object:
-    if isinstance(value, dict):
-        table = tomlkit.table() if headed else tomlkit.inline_table()
-        table.update({key: _item(item) for key, item in value.items()})
-        return table
-    if isinstance(value, list):
-        tables = headed and bool(value) and all(isinstance(item, dict) for item in value)
-        items: Any = tomlkit.aot() if tables else tomlkit.array()
-        for item in value:
-            items.append(_item(item, tables))
-        return items
-    if isinstance(value, str) and "\n" in value and "\r" not in value:
-        return tomlkit.string(value, multiline=True)
-    if value is None:
-        raise Refusal("TOML has no null. Leave the value out, or give a schema or an example as JSON text.")
-    return value
-
-
-def _plain(value: object) -> object:
-    return to_jsonable_python(value.unwrap() if isinstance(value, Item) else value)
 
 
 def _without_unset(table: Keys) -> dict[str, JsonValue]:
@@ -170,8 +110,6 @@ def _not_found(name: str, tables: Mapping[str, object]) -> NotFound:
 def _refusing(path: Path) -> Iterator[None]:
     try:
         yield
-    except (LookupError, tomlkit.exceptions.TOMLKitError) as error:
-        raise Refusal(_BY_HAND) from error
     except (OSError, ValueError) as error:
         raise Refusal(f"{path} cannot be edited: {str(error).rstrip('.')}. Nothing was changed.") from error
 
@@ -186,6 +124,14 @@ def _locked(folder: Path) -> Iterator[None]:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _keep(content: bytes, copy: Path) -> None:
+    copy.parent.mkdir(mode=0o700, exist_ok=True)
+    with copy.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def replace_file(target: Path, old: bytes, new: bytes) -> None:
