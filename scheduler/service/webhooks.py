@@ -122,7 +122,7 @@ async def replay(core: Core, caller: Caller, delivery_ids: list[str], dry_run: b
         webhook = _hooked(tx, caller, delivery.automation)
         if delivery.reason == Reason.UNREADABLE:
             raise Refusal(f"d{delivery.id} has no payload to replay. {delivery.message}")
-        body = payloads.read_json(content.body, core.scrub)
+        body = payloads.read_json(content.body.encode(), core.scrub)
         if objection := invalid(webhook, body.value):
             raise Refusal(f"d{delivery.id}: {objection.message} Change the schema first.")
         return _Replay(delivery, run_input(webhook, body))
@@ -170,7 +170,7 @@ def _wanted_today(tx: Tx, core: Core, webhook: Webhook, delivery: Delivery) -> _
     if (found := deliveries.get(tx, delivery.id)) is None:  # pruned meanwhile
         return None
     _, content = found
-    body = payloads.read_json(content.body, core.scrub)
+    body = payloads.read_json(content.body.encode(), core.scrub)
     # `when` may have read a credential header, which the log does not have.
     if delivery.run_id is None and unwanted(webhook, json.loads(content.headers), body.value, delivery.event):
         return None

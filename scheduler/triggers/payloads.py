@@ -52,14 +52,15 @@ def read(raw: bytes, content_type: str, scrub: Scrubber) -> Body:
     except ValueError:
         raise Unreadable(f"The form cannot be read. Send it in UTF-8, with {MAX_FIELDS:,} fields at most.") from None
     if fields.keys() == {"payload"}:
-        return read_json(fields["payload"][0], scrub)
+        return read_json(fields["payload"][0].encode(), scrub)
     return _clean({name: values[0] if len(values) == 1 else [*values] for name, values in fields.items()}, scrub)
 
 
-def read_json(source: bytes | str, scrub: Scrubber) -> Body:
+def read_json(source: bytes, scrub: Scrubber) -> Body:
     try:
         value = json.loads(source, parse_constant=_refuse_constant)
-        _check_depth(value)
+        if source.count(b"{") + source.count(b"[") > MAX_DEPTH:
+            _check_depth(value)
         return _clean(value, scrub)
     except RecursionError:
         raise TooDeep from None

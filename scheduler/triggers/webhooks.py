@@ -117,7 +117,7 @@ def manual_input(webhook: Webhook, context: str | None, scrub: Scrubber = _MEND)
     if context is None or not _OPENS_JSON.match(context):
         return context, None
     try:
-        body = payloads.read_json(context, scrub)
+        body = payloads.read_json(context.encode(errors="surrogatepass"), scrub)
     except TooDeep:
         raise
     except Unreadable:
