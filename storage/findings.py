@@ -1,0 +1,135 @@
+"""Findings. Readers see the published generation, whatever a scan has written ahead of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from operator import attrgetter
+
+from storage.database import Tx, Value, marks
+
+
+class Change(StrEnum):
+    NEW = "new"
+    CHANGED = "changed"
+    GONE = "gone"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    id: int
+    source: str
+    key: str
+    change: str
+    revision: int
+    detectors: str
+    compared: str
+    whole: str
+    first_seen: float
+    changed_at: float
+    item: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}/{self.key}"
+
+
+NAMES = [field.name for field in fields(Finding)]
+SELECT = f"SELECT {', '.join(NAMES)} FROM findings f"
+PUBLISHED = "born + 0 <= ? AND (died IS NULL OR died + 0 > ?)"  # expressions, so that no index is chosen for these
+_WITHOUT_ITEMS = f"SELECT {', '.join(NAMES[:-1])}, '' FROM findings"
+_values = attrgetter(*NAMES[1:])
+
+
+def spaced(names: Iterable[str]) -> str:
+    """Detectors' names as they are stored."""
+    return f" {' '.join(sorted(names))} "
+
+
+def matched_by(detectors: Sequence[str]) -> str:
+    """SQL that takes the `spaced` name of each detector. LIKE would ignore case in one database and not the other."""
+    return "(" + " OR ".join(["replace(detectors, ?, '') <> detectors"] * len(detectors)) + ")"
+
+
+def get(tx: Tx, source: str, generation: int, key: str) -> Finding | None:
+    row = tx.one(f"{SELECT} WHERE source = ? AND key = ? AND {PUBLISHED}", source, key, generation, generation)
+    return Finding(*row) if row else None
+
+
+def outlines(tx: Tx, source: str, generation: int, keys: Sequence[str]) -> dict[str, Finding]:
+    """Those with these keys, open or gone, without their items."""
+    sql = f"{_WITHOUT_ITEMS} WHERE source = ? AND key IN ({marks(keys)}) AND {PUBLISHED}"
+    return {row[2]: Finding(*row) for row in tx.all(sql, source, *keys, generation, generation)}
+
+
+def page(
+    tx: Tx, source: str, generation: int, after: int, limit: int, change: str | None = None, detector: str | None = None
+) -> list[Finding]:
+    """The open ones; or those that the latest scan found new or changed; or those that are gone."""
+    conditions = ["gone = ?"]
+    parameters: list[Value] = [change == Change.GONE]
+    if change in (Change.NEW, Change.CHANGED):
+        conditions, parameters = ["born = ? AND change = ? AND revision = born"], [generation, change]
+    if detector:
+        conditions.append(matched_by([detector]))
+        parameters.append(spaced([detector]))
+    rows = tx.all(
+        f"{SELECT} WHERE source = ? AND {' AND '.join(conditions)} AND id > ? AND {PUBLISHED} ORDER BY id LIMIT ?",
+        *(source, *parameters, after, generation, generation, limit),
+    )
+    return [Finding(*row) for row in rows]
+
+
+def open_keys(tx: Tx, source: str, generation: int, after: int, limit: int) -> list[tuple[int, str]]:
+    sql = f"SELECT id, key FROM findings WHERE source = ? AND gone = 0 AND id > ? AND {PUBLISHED} ORDER BY id LIMIT ?"
+    return tx.all(sql, source, after, generation, generation, limit)
+
+
+def write_ahead(tx: Tx, generation: int, found: Sequence[Finding]) -> None:
+    """Each takes the place of the row whose id it has, if any. One statement, since each costs a turn at the GIL."""
+    _retire(tx, generation, [each.id for each in found if each.id])
+    row = f"({generation:d}, 0, {marks(NAMES[1:])})"
+    rows = ", ".join([row] * len(found))
+    sql = f"INSERT INTO findings (born, gone, {', '.join(NAMES[1:])}) VALUES {rows} ON CONFLICT DO NOTHING"
+    tx.run(sql, *(value for each in found for value in _values(each)))
+
+
+def write_gone_ahead(tx: Tx, generation: int, ids: Sequence[int]) -> None:
+    _retire(tx, generation, ids)
+    kept = "source, key, detectors, compared, whole, first_seen, item"
+    tx.run(
+        f"""INSERT INTO findings (born, revision, gone, change, changed_at, {kept})
+        SELECT died, died, 1, 'gone', ?, {kept} FROM findings WHERE id IN ({marks(ids)}) ORDER BY id
+        ON CONFLICT DO NOTHING""",
+        *(tx.now, *ids),
+    )
+
+
+def _retire(tx: Tx, generation: int, ids: Sequence[int]) -> None:
+    if ids:
+        tx.run(f"UPDATE findings SET died = ? WHERE id IN ({marks(ids)})", generation, *ids)
+
+
+def undo_ahead(tx: Tx, source: str, generation: int, limit: int) -> bool:
+    """Take back some of what an unfinished scan wrote. Says whether there may be more."""
+    some = "id IN (SELECT id FROM findings WHERE source = ? AND {} > ? LIMIT ?)"
+    removed = tx.run(f"DELETE FROM findings WHERE {some.format('born')}", source, generation, limit)
+    revived = tx.run(f"UPDATE findings SET died = NULL WHERE {some.format('died')}", source, generation, limit)
+    return limit in (removed, revived)
+
+
+def sweep(tx: Tx, source: str, generation: int, gone_before: float, limit: int) -> bool:
+    """Delete some rows that were replaced or are long gone, and their marks. Says whether there may be more."""
+    dead = tx.all("SELECT id, key FROM findings WHERE source = ? AND died <= ? LIMIT ?", source, generation, limit)
+    oldest = "SELECT id, key, changed_at FROM findings WHERE source = ? AND gone = 1 ORDER BY id LIMIT ?"
+    rows = dead or tx.all(f"SELECT id, key FROM ({oldest}) AS oldest WHERE changed_at < ?", source, limit, gone_before)
+    if rows:
+        ids, keys = zip(*rows, strict=True)
+        tx.run(f"DELETE FROM findings WHERE id IN ({marks(ids)})", *ids)
+        tx.run(
+            f"""DELETE FROM handled WHERE source = ? AND key IN ({marks(keys)}) AND NOT EXISTS (
+                SELECT 1 FROM findings f
+                WHERE f.source = handled.source AND f.key = handled.key AND f.revision = handled.revision
+            )""",
+            *(source, *keys),
+        )
+    return bool(rows)
