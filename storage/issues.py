@@ -163,8 +163,8 @@ def unreviewed(tx: Tx) -> dict[str, int]:
 def counts(tx: Tx, project: str | None = None) -> dict[str, int]:
     """How many issues have each status."""
     where, parameters = ("WHERE project = ?", [project]) if project else ("", [])
-    found = dict(tx.all(f"SELECT status, SUM(issues) FROM issue_counts {where} GROUP BY status", *parameters))
-    return {status.value: int(found.get(status, 0)) for status in Status}
+    rows = tx.all(f"SELECT status, SUM(issues) FROM issue_counts {where} GROUP BY status", *parameters)
+    return {status.value: 0 for status in Status} | {status: int(count) for status, count in rows}
 
 
 def add_comment(tx: Tx, number: int, author: Author, text: str) -> None:

@@ -128,7 +128,7 @@ def _find(tx: Tx, caller: Caller, issue: int | str) -> Issue:
 def _project(tx: Tx, core: Core, caller: Caller, name: str | None) -> str | None:
     """A project that has left the configuration keeps its issues."""
     known = core.settings.projects
-    if name and name not in known and not any(issues.counts(tx, name).values()):
+    if name and name not in known and not (name.isprintable() and any(issues.counts(tx, name).values())):
         raise NotFound(f"There is no project {name[:40]!r}.{nearest(name[:40], known) if caller.is_person else ''}")
     return name
 

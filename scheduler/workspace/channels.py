@@ -3,6 +3,7 @@
 import logging
 import re
 from bisect import bisect_left
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from scheduler.config.secrets import Scrubber
@@ -46,15 +47,16 @@ def _fit(service: "NotifyBase", title: str, body: str, link: str | None) -> tupl
     """Only the body is cut, so that the link always arrives. Sizes are in bytes, once the text is escaped."""
     from apprise.conversion import convert_between
 
+    convert: Callable[[str, str, str], str] = convert_between
     form = service.resolve_format("text")
     unescaped = str(service.service_name) in ALWAYS_MARKDOWN and form == "text"
 
     def inert(text: str) -> str:
         text = _MENTION.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
-        return str(convert_between("text", "markdown", text)) if unescaped else text
+        return convert("text", "markdown", text) if unescaped else text
 
     def size(text: str) -> int:
-        return len(service.dialect_convert(convert_between("text", form, text), form).encode())
+        return len(service.dialect_convert(convert("text", form, text), form).encode())
 
     shares_room = service.title_maxlen <= 0 or service.overflow_amalgamate_title
     title = cut(inert(title), min(service.title_maxlen or len(title) * 2, service.body_maxlen // 4))

@@ -21,6 +21,7 @@ FIRST_DELAY = 5.0
 LONGEST_DELAY = 3_600.0
 MAX_ATTEMPTS = 34  # about a day's worth
 LEASE = 2 * channels.TIMEOUT
+LISTENING = 1.0  # the daemon takes its port just after the core has started, and links need it
 GRACE = 3.0  # at shutdown, for a notice on its way; one that is not recorded as sent is sent again
 
 
@@ -35,6 +36,8 @@ class Surroundings:
 
 
 async def deliver(store: Store, clock: Clock, surroundings: Callable[[], Surroundings]) -> None:
+    if surroundings().base_url is None:
+        await asyncio.sleep(LISTENING)
     sending: dict[str, asyncio.Task[None]] = {}
     with store.signals.watch(notices.OUTBOX) as news:
 

@@ -176,7 +176,13 @@ def _report(tx: Tx, run: Run, output: str | None) -> str:
         parts = ["Nothing was found." if run.outcome == Outcome.NOTHING_FOUND else "The run left no output."]
     if sources := steps.sources(tx, run.id):
         parts.append("Sources: " + ", ".join(f"`{tool}` ({count})" for tool, count in sources.items()))
+    return "\n\n".join([*parts, *_failed_reads(tx, run)[:MAX_FAILED_READS]])
+
+
+def _failed_reads(tx: Tx, run: Run) -> list[str]:
+    """More callers see an issue than see its run's tool results, so an error is quoted only where it is the cause."""
     record = steps.outline(tx, run.id, 300) if run.steps else []
     unread = (step for step in record if step.effect == Effect.READ and step.decision == Decision.FAILED)
-    parts += list(dict.fromkeys(f"A read by `{step.tool}` failed: {step.text}" for step in unread))[:MAX_FAILED_READS]
-    return "\n\n".join(parts)
+    quoted = run.outcome == Outcome.SOURCE_UNREACHABLE
+    lines = (f"A read by `{step.tool}` failed" + (f": {step.text}" if quoted else ".") for step in unread)
+    return list(dict.fromkeys(lines))

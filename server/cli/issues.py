@@ -1,13 +1,11 @@
 """The board: reading results, answering them, and moving them on."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
 
-from server.cli.options import Json, Limit, Since, call, client, instant_since
+from server.cli.options import Json, Limit, Since, call, client, instant_since, listing, text_or_stdin
 from server.cli.output import ago, bold, count, dim, local_time, print_json, say, state, table
-from server.local import LINE_LIMIT
 
 Issue = Any  # an IssueView, as JSON
 STATUSES = "todo, in_progress, in_review, blocked, done or cancelled"
@@ -31,15 +29,7 @@ def list_issues(
 ) -> None:
     """List issues, the newest first."""
     filters = {"name": name, "status": status, "project": project, "kind": kind, "query": query}
-    opened = instant_since(since) if since else None
-    found: list[Issue] = []
-    cursor = None
-    with client() as daemon:
-        while len(found) < limit:
-            page = daemon.call("issues.page", **filters, since=opened, limit=limit - len(found), cursor=cursor)
-            found += page["issues"]
-            if not (cursor := page["next_cursor"]):
-                break
+    found = listing("issues.page", "issues", limit, **filters, since=instant_since(since) if since else None)
     if as_json:
         print_json(found)
         return
@@ -49,8 +39,6 @@ def list_issues(
     )
     empty = "No issue matches." if since or any(filters.values()) else "The board has no issues yet."
     table(("issue", "status", "kind", "assignee", "updated", "title"), rows, empty)
-    if cursor:
-        say(dim("There are older ones: raise --limit."), err=True)
 
 
 @issue.command()
@@ -75,9 +63,7 @@ def comment(
     as_json: Json = False,
 ) -> None:
     """Comment on an issue."""
-    if text == "-":
-        text = sys.stdin.buffer.read(LINE_LIMIT).decode("utf-8-sig", errors="replace")
-    found = call("issues.update", issue=number, comment=text, follow_up=follow_up)
+    found = call("issues.update", issue=number, comment=text_or_stdin(text), follow_up=follow_up)
     if as_json:
         print_json(found)
     elif follow_up:

@@ -57,10 +57,10 @@ CREATE TABLE issue_counts (
     project TEXT NOT NULL,
     issues INTEGER NOT NULL,
     PRIMARY KEY (status, automation, project)
-);
+) WITHOUT ROWID;
 
 CREATE TABLE issue_words (
     word TEXT NOT NULL,
     issue INTEGER NOT NULL,
     PRIMARY KEY (word, issue)
-);
+) WITHOUT ROWID;
