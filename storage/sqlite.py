@@ -16,7 +16,14 @@ from storage.database import Connection, StoreError, Tx
 T = TypeVar("T")
 FILE_NAME = "watchbill.db"
 READERS = 3
-PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 67108864")
+PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "foreign_keys = ON",
+    "temp_store = MEMORY",  # where a savepoint keeps the pages that it may have to restore
+    "wal_autocheckpoint = 4000",
+    "journal_size_limit = 67108864",
+)
 
 
 class _Thread:

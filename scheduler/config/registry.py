@@ -16,6 +16,11 @@ def definition(tx: Tx, key: str) -> Automation:
     return _automations[key]
 
 
+def remember(key: str, automation: Automation) -> None:
+    """Spare the parsing, and the memory, of a definition that is at hand already."""
+    _automations[key] = automation
+
+
 def current(tx: Tx, name: str) -> Automation:
     """Today's definition of an automation that a stored row names, or its last if it was removed."""
     return definition(tx, automations.require(tx, name).definition)

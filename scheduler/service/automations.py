@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import JsonValue
 
 from scheduler.agent import providers
-from scheduler.config import editing, registry
+from scheduler.config import registry
 from scheduler.config.automation import Automation
 from scheduler.errors import NotReady
 from scheduler.service import lookup
@@ -73,6 +73,8 @@ async def resume(core: Core, caller: Caller, name: str) -> AutomationView:
     """Switch it on, however it was paused. The file is the truth, so `paused` and `draft` are taken out of it."""
     caller.require_admin("resume an automation")
     if (await core.store.read(lookup.automation, caller, name)).paused_in_file:
+        from scheduler.config import editing  # tomlkit is slow to import
+
         table, digest = await asyncio.to_thread(editing.read_table, core.config, name)
         switched_on = {key: value for key, value in table.items() if key not in ("paused", "draft")}
         await asyncio.to_thread(editing.save_automation, core.config, name, switched_on, digest)

@@ -91,9 +91,10 @@ async def get(
     """Return when the run ends, when it needs a person, or when the wait is over."""
     if not 0 <= offset < 2**30:
         raise Refusal("That offset is not valid. Pass the next_offset of the page before, or leave it out.")
-    if wait_seconds > 0:
-        await _wait(core, caller, run_id, wait_seconds, progress)
-    return await core.store.read(_view, core, caller, run_id, offset, 0 if steps else None)
+    steps_after = 0 if steps else None
+    if wait_seconds > 0 and (settled := await _wait(core, caller, run_id, wait_seconds, offset, steps_after, progress)):
+        return settled
+    return await core.store.read(_view, core, caller, run_id, offset, steps_after)
 
 
 async def follow(core: Core, caller: Caller, run_id: str, after: int = 0, wait_seconds: float = 0) -> RunView:
@@ -119,26 +120,39 @@ def _watch(stack: ExitStack, core: Core, run_id: str, with_steps: bool) -> async
     return news
 
 
-async def _wait(core: Core, caller: Caller, run_id: str, seconds: float, progress: Progress | None) -> None:
+async def _wait(
+    core: Core,
+    caller: Caller,
+    run_id: str,
+    seconds: float,
+    offset: int,
+    steps_after: int | None,
+    progress: Progress | None,
+) -> RunView | None:
+    """None if the run is still at work when the time is up."""
     told = 0
 
-    def look(tx: Tx) -> tuple[str, list[steps.Step]]:
+    def look(tx: Tx) -> tuple[RunView | None, list[steps.Step]]:
         found = lookup.run(tx, caller, run_id)
-        return found.status, steps.outline(tx, found.id, 200, told) if progress else []
+        fresh = steps.outline(tx, found.id, 200, told) if progress else []
+        if found.status in AT_WORK:
+            return None, fresh
+        return view(tx, caller, core.base_url, found, offset=offset, steps_after=steps_after), fresh
 
     with ExitStack() as stack, suppress(TimeoutError):
         news = _watch(stack, core, run_id, with_steps=progress is not None)
         async with asyncio.timeout(seconds):
             while True:
                 news.clear()
-                status, fresh = await core.store.read(look)
+                settled, fresh = await core.store.read(look)
                 for step in fresh:
                     told = step.number
                     if progress and (words := _doing(step)):
                         await progress(step.number, words)
-                if status not in AT_WORK:
-                    return
+                if settled:
+                    return settled
                 await news.wait()
+    return None
 
 
 def _doing(step: steps.Step) -> str | None:

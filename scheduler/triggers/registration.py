@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 
+from scheduler.config import registry
 from scheduler.config.automation import Automation
 from scheduler.triggers import timetable
 from storage import automations, definitions, lanes
@@ -17,7 +18,9 @@ def register(tx: Tx, settings: str, valid: Mapping[str, tuple[Automation, str]],
     definitions.set_settings(tx, definitions.put(tx, settings))
     registered = {entry.name: entry.definition for entry in automations.every(tx)}
     for name, (automation, body) in valid.items():
-        if registered.get(name) != definitions.digest(body):
+        key = definitions.digest(body)
+        registry.remember(key, automation)
+        if registered.get(name) != key:
             automations.put(
                 tx,
                 name,
