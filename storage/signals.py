@@ -9,6 +9,11 @@ class Signals:
     def __init__(self) -> None:
         self._listeners: dict[str, list[Callable[[], object]]] = {}
 
+    @property
+    def topics(self) -> list[str]:
+        """Those that somebody listens to."""
+        return list(self._listeners)
+
     def publish(self, topics: Iterable[str]) -> None:
         for topic in topics:
             for listener in tuple(self._listeners.get(topic, ())):

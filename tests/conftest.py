@@ -12,8 +12,10 @@ from tests.support.connector import Connector
 from tests.support.cores import Cores
 from tests.support.instance import Watchbill
 from tests.support.model import ScriptedModel
+from tests.support.servers import PostgresServer
 
 TIME_LIMIT = 120.0
+ON_BOTH_DATABASES = ("test_store", "test_queue", "test_schedules")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -35,15 +37,50 @@ def shared_watchbill(tmp_path_factory):
         print(instance.log)  # shown when the test has failed
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="run only the in-process tests, all on PostgreSQL")
+
+
+def pytest_generate_tests(metafunc):
+    if "database_url" in metafunc.fixturenames:
+        if metafunc.config.getoption("postgres"):
+            metafunc.parametrize("database_url", ["postgres"], indirect=True)
+        elif metafunc.definition.path.name.startswith(ON_BOTH_DATABASES):
+            metafunc.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("postgres"):
+        items[:] = [item for item in items if "database_url" in item.fixturenames]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
 @pytest.fixture
-def cores(tmp_path_factory, monkeypatch):
+def database_url(request):
+    """None stands for SQLite."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        yield None
+        return
+    server = request.getfixturevalue("postgres")
+    name = server.create_database()
+    yield server.url(name)
+    server.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def cores(tmp_path_factory, monkeypatch, database_url):
     """The core reads keys from this process's environment, so the developer's own are taken out of it."""
     folder = tmp_path_factory.mktemp("core")
     for name in os.environ.keys() - {"PATH", "TMPDIR", "PYTEST_CURRENT_TEST"}:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("LANG", "C.UTF-8")
-    return Cores(folder)
+    return Cores(folder, database_url)
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 
 from scheduler.agent.journal import Job
@@ -57,12 +57,17 @@ async def executing_here(store: Store, executor: Executor) -> AsyncIterator[Call
     try:
         yield launch
     finally:
-        executor.stopping.set()
-        await store.drain()
-        for patience in (GRACE, RETRY):
-            if tasks:
-                await asyncio.wait(tasks, timeout=patience)
-            executor.interrupt_all()
-        for task in tasks:
-            task.cancel()  # only a store that takes no writes leaves any; the next daemon recovers them
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await wind_down(store, executor, tasks)
+
+
+async def wind_down(store: Store, executor: Executor, tasks: Collection[asyncio.Task[object]]) -> None:
+    """`tasks` is live: each leaves it when it is done."""
+    executor.stopping.set()
+    await store.drain()
+    for patience in (GRACE, RETRY):
+        if tasks:
+            await asyncio.wait(tasks, timeout=patience)
+        executor.interrupt_all()
+    for task in tasks:
+        task.cancel()  # only a store that takes no writes leaves any; they are recovered as after a crash
+    await asyncio.gather(*tasks, return_exceptions=True)

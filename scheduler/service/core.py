@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from scheduler.agent.models import Models
@@ -45,6 +46,7 @@ class Core:
         self.executor = Executor(store, clock, means, Scrubber())
         self.url: str | None = None  # where the daemon listens, if it does
         self.notes: list[str] = []  # the daemon's own problems
+        self.differing: frozenset[str] = frozenset()  # automations that another node has registered otherwise
         self._working = AsyncExitStack()
         self._reloading = asyncio.Lock()
 
@@ -73,6 +75,10 @@ class Core:
         async with self._reloading:
             await self._register(await asyncio.to_thread(load, self.config, self.settings))
 
+    async def repair(self) -> None:
+        """Register the file, even over what another node has registered since."""
+        await self.reload()
+
     async def drain(self) -> None:
         """Start nothing new, and give calls in flight their time. The store and the services go on working."""
         await self._working.aclose()
@@ -98,11 +104,14 @@ class Core:
     async def _start(self) -> None:
         await self._register(self.loaded)
         self._keep_going(lambda: deliver(self.store, self.clock, self._surroundings))
-        launch = await self._working.enter_async_context(executing_here(self.store, self.executor))
-        self._keep_going(lambda: dispatch(self.store, self.clock, launch))
+        await self._start_executing()
         self._keep_going(lambda: keep_time(self.store, self.clock))
         self._keep_going(lambda: keep_tidy(self.store, self.clock))
         self._keep_going(self._follow_file)
+
+    async def _start_executing(self) -> None:
+        launch = await self._working.enter_async_context(executing_here(self.store, self.executor))
+        self._keep_going(lambda: dispatch(self.store, self.clock, launch))
 
     def _keep_going(self, loop: Callable[[], Awaitable[None]]) -> None:
         self._working.push_async_callback(_stop, asyncio.create_task(_for_ever(loop)))
@@ -116,10 +125,38 @@ async def open_core(
     loaded: Loaded, server: Server, lock: int | None, clock: Clock | None = None
 ) -> AsyncIterator[Core]:
     """`server` says where the data is, even when the file is broken. `lock` is the data folder's."""
-    clock, data_dir = clock or Clock(), server.data_dir
-    data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    clock = clock or Clock()
+    server.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if server.database_url:
+        require_cluster_extra()
+        from scheduler.service.cluster import open_node
+
+        async with open_node(loaded, server, lock, clock) as node:
+            yield node
+        return
+    async with (
+        Sqlite.open(server.data_dir / FILE_NAME) as database,
+        assemble(Core, Store(database, clock.now), loaded, server.data_dir, lock, clock) as core,
+    ):
+        yield core
+
+
+def require_cluster_extra() -> None:
+    if not all(map(find_spec, ("psycopg", "temporalio"))):
+        raise NotReady("server.database_url needs the cluster extra. Install Watchbill as 'watchbill[cluster]'.")
+
+
+@asynccontextmanager
+async def assemble(
+    kind: Callable[[Loaded, Settings, Path, Store, Clock, Means], Core],
+    store: Store,
+    loaded: Loaded,
+    data_dir: Path,
+    lock: int | None,
+    clock: Clock,
+) -> AsyncIterator[Core]:
+    """A core of that kind, at work on a store that is open."""
     async with AsyncExitStack() as stack:
-        store = Store(await stack.enter_async_context(Sqlite.open(data_dir / FILE_NAME)), clock.now)
         stack.push_async_callback(store.drain)
         stored = await store.read(registry.stored_settings)
         if stored and loaded.problems:
@@ -130,7 +167,7 @@ async def open_core(
         processes = await stack.enter_async_context(Processes.open(lock))
         models = await stack.enter_async_context(Models.open(processes, data_dir))
         connectors = await stack.enter_async_context(Connectors.open(processes, data_dir))
-        core = Core(loaded, settings, data_dir, store, clock, Means(processes, models, connectors, loaded.environment))
+        core = kind(loaded, settings, data_dir, store, clock, Means(processes, models, connectors, loaded.environment))
         stack.push_async_callback(core.drain)
         await core._start()
         yield core
