@@ -83,7 +83,7 @@ class Daemon:
             beating.cancel()
         # HTTP stays up meanwhile, since some senders never repeat a webhook. Those who wait for a run get their answer.
         self._local.retire()
-        log.info("Stopping. Calls in flight may end first.")
+        logger.info("Stopping. Calls in flight may end first.")
         await self._core.drain()
         self._waits.end()
 
