@@ -2,23 +2,13 @@
 
 import pytest
 
-from scheduler.runs import lifecycle
-from scheduler.runs.lifecycle import Order
 from scheduler.service import automations, health, issues, runs
 from scheduler.service.access import invite
 from scheduler.service.caller import OWNER
-from storage import automations as entries
 from storage.runs import Trigger, label
-from tests.support.board import SCRIPT, agent, echo, ended, issue_of, numbers, run, status
+from tests.support.board import FILTER, SCRIPT, agent, automatic, echo, ended, issue_of, numbers, run, status
 from tests.support.model import call, finish, hold
 from tests.support.waiting import eventually
-
-
-async def automatic(core, name, trigger=Trigger.SCHEDULE, **order):
-    def enqueue(tx):
-        return lifecycle.enqueue(tx, entries.require(tx, name), Order(trigger, trigger, **order))
-
-    return await core.store.write(enqueue)
 
 
 async def test_an_issue_goes_from_todo_through_in_progress_to_review(cores):
@@ -113,11 +103,22 @@ async def test_a_command_before_a_prompt_opens_the_issue_only_once_it_passes_or_
 
 
 async def test_a_delivery_that_faces_the_smart_filter_has_no_issue_while_it_is_queued(cores, model):
-    hook = 'paused = true\nwebhook = { filter = [{ question = "A bug?", choices = ["yes", "no"], pass_if = ["yes"] }] }'
-    async with cores.open(model.toml("triage") + agent("triage", hook)) as core:
+    async with cores.open(model.toml("triage") + agent("triage", FILTER + "paused = true")) as core:
         delivered = await automatic(core, "triage", Trigger.WEBHOOK, input="{}")
         assert (await runs.cancel(core, OWNER, label(delivered.id))).issue is None
         assert await numbers(core) == []
+
+
+async def test_a_run_after_a_scan_opens_an_issue_only_when_there_are_findings(cores, model):
+    model.script("triage", finish("done", "One finding."))
+    scan = '[automations.logs]\ncommand = ["cat", "found.json"]\nscan = { key = "id" }\n'
+    async with cores.open(model.toml("triage") + scan + agent("triage", 'after = "logs"')) as core:
+        for found, expected in (("[]", []), ('[{"id": "a"}]', [1]), ('[{"id": "a"}]', [1])):
+            (cores.folder / "found.json").write_text(found)
+            await ended(core, label((await automatic(core, "logs")).id))
+            for follower in (await runs.page(core, OWNER, "triage")).runs:
+                await ended(core, follower.run_id)
+            assert await numbers(core) == expected
 
 
 async def test_a_run_that_waits_for_the_network_is_todo_again(cores, model):

@@ -10,6 +10,12 @@ from scheduler.service.caller import OWNER
 from tests.support.board import ASSISTANT, agent, calls, echo, ended, numbers, run, status
 from tests.support.model import call, finish, together
 
+LOGS = """
+[automations.logs]
+command = ["echo", '[{"id": "a"}, {"id": "b/c"}]']
+scan = { key = "id" }
+"""
+
 
 def opening(**arguments):
     return call("board__open_issue", **{"title": "Slow checkout", "key": "checkout"} | arguments)
@@ -38,7 +44,8 @@ def decisions(steps):
 
 
 async def test_the_same_key_enriches_the_open_issue_instead_of_making_a_second(board):
-    async with board() as (core, act):
+    async with board(LOGS) as (core, act):
+        await run(core, "logs")
         await act(opening(kind="inquiry", body="Seen once.", findings=["logs/a"]))
         more = opening(kind="case", key=" Checkout", body="Again.", findings=["logs/a", "logs/b/c"], hypotheses=["DNS"])
         steps = await act(more, more)
@@ -63,8 +70,10 @@ async def test_a_key_that_a_person_cancelled_is_not_opened_again_but_one_that_is
 
 
 async def test_a_mistaken_or_dry_opening_leaves_no_issue(board):
-    async with board() as (core, act):
-        assert decisions(await act(opening(hypotheses=["DNS"]), opening(findings=["a"]))) == ["failed", "failed"]
+    async with board(LOGS) as (core, act):
+        await run(core, "logs")
+        mistakes = (opening(hypotheses=["DNS"]), opening(findings=["a"]), opening(findings=["logs/invented"]))
+        assert decisions(await act(*mistakes)) == ["failed"] * 3
         assert decisions(await act(opening(kind="bug"))) == ["blocked"]
         assert decisions(await act(opening(), dry_run=True)) == ["proposed"]
         assert await numbers(core) == []
@@ -125,3 +134,9 @@ async def test_changes_to_an_observe_only_issue_and_by_a_run_on_it_are_only_prop
 
         await issues.observe(core, OWNER, 1, False)
         assert decisions(await act(*touches)) == ["applied"] * 4
+
+
+async def test_an_issue_about_a_finding_of_an_observe_only_source_is_only_proposed(board):
+    async with board(LOGS + "observe_only = true\n") as (core, act):
+        await run(core, "logs")
+        assert decisions(await act(opening(findings=["logs/a"]), opening())) == ["proposed", "applied"]

@@ -8,8 +8,9 @@ from scheduler.service import health, notices, runs
 from scheduler.service.caller import OWNER
 from scheduler.workspace import courier
 from storage import notices as outbox
-from tests.support.board import agent, echo, run, status
-from tests.support.model import finish
+from storage.runs import Trigger, label
+from tests.support.board import FILTER, agent, automatic, echo, ended, run, status
+from tests.support.model import finish, say
 from tests.support.receivers import http_receiver, smtp_server
 from tests.support.waiting import eventually
 
@@ -199,6 +200,24 @@ async def test_a_spent_daily_budget_sends_one_notice_however_many_runs_wait(core
         for name in ("one", "two", "one"):
             await runs.start(core, OWNER, name)
         assert await titles(core, receiver) == ["Runs are waiting: a daily budget is spent"]
+
+
+async def test_a_filtered_run_is_silent(cores, receiver, model):
+    model.script("triage", say('{"answers": [{"answer": "no"}]}'))
+    async with cores.open(receiver.toml + model.toml("triage") + agent("triage", NOTIFY + FILTER), PUBLIC) as core:
+        delivered = await automatic(core, "triage", Trigger.WEBHOOK, input="{}")
+        assert (await ended(core, label(delivered.id))).reason == "filtered"
+        assert await notices.page(core, OWNER) == []
+
+
+async def test_the_breaker_is_told_even_within_a_streak(cores, receiver, model):
+    model.script("flop", finish("failed", "The export failed."))
+    text = receiver.toml + model.toml("flop") + agent("flop", NOTIFY + "pause_after = 2")
+    async with cores.open(text, PUBLIC) as core:
+        for _ in range(2):
+            await ended(core, label((await automatic(core, "flop")).id))
+        told = await titles(core, receiver)
+    assert told == ["flop failed (agent_failed)", "flop is paused after 2 failed runs in a row"]
 
 
 async def test_a_long_result_is_fitted_to_the_channel_and_keeps_its_link(cores, receiver):

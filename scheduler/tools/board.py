@@ -7,7 +7,7 @@ from pydantic import Field, StringConstraints
 from scheduler.config.values import Effect
 from scheduler.errors import Forbidden, NotFound, Refusal
 from scheduler.tools.builtin import AnyBuiltin, Builtin, Parameters, Scope
-from scheduler.workspace import board, threads
+from scheduler.workspace import board, findings, threads
 from storage import issue_search, issues
 from storage.database import Tx
 from storage.issues import Author, Evidence, Issue, Kind, Status, Voice
@@ -24,7 +24,7 @@ class Opening(Parameters):
     body: str = Field("", description="What was seen, in Markdown.")
     kind: KindWord = Field("task", description="inquiry: a question for a person. case: a problem to investigate.")
     key: str = Field("", max_length=500, description="A stable name for the matter. Unset: the title.")
-    findings: list[Line] = Field([], max_length=1_000, description="Each as source/key.")
+    findings: list[str] = Field([], max_length=1_000, description="Each as source/key.")
     hypotheses: list[Line] = Field([], max_length=20, description="For a case.")
 
     @property
@@ -57,8 +57,9 @@ def _open(tx: Tx, scope: Scope, opening: Opening) -> str:
     earlier = issues.open_with_key(tx, project, opening.identity)
     if earlier is None and (dismissed := issues.dismissed_with_key(tx, project, opening.identity)):
         raise Forbidden(f"A person cancelled issue {dismissed.number}, which has this key, so it is not opened again.")
-    if malformed := [each for each in opening.findings if not all(each.partition("/"))]:
-        raise Refusal(f"Write each finding as source/key, unlike {malformed[0]!r}.")
+    known = {finding.name for _, finding in findings.linked(tx, scope.automation, opening.findings) if finding}
+    if unknown := [name for name in opening.findings if name not in known]:
+        raise NotFound(f"There is no finding {unknown[0][:200]!r}. Name each as source/key, just as it was given.")
 
     issue = earlier or board.create(tx, scope.run, scope.automation, opening.title, Status.TODO, kind, opening.identity)
     added = []
@@ -125,9 +126,9 @@ def _author(scope: Scope) -> Author:
     return Author(scope.agent.name, Voice.AGENT, scope.automation.name, scope.run.id)
 
 
-def _key_is_observed(tx: Tx, scope: Scope, opening: Opening) -> bool:
+def _opening_is_observed(tx: Tx, scope: Scope, opening: Opening) -> bool:
     issue = issues.open_with_key(tx, scope.automation.project, opening.identity)
-    return bool(issue and issue.observe_only)
+    return bool(issue and issue.observe_only) or findings.any_observed(tx, scope.automation, opening.findings)
 
 
 def _is_observed(tx: Tx, scope: Scope, wanted: Numbered) -> bool:
@@ -135,7 +136,7 @@ def _is_observed(tx: Tx, scope: Scope, wanted: Numbered) -> bool:
 
 
 TOOLS: tuple[AnyBuiltin, ...] = (
-    Builtin("board.open_issue", Effect.WRITE, Opening, _open, _key_is_observed),
+    Builtin("board.open_issue", Effect.WRITE, Opening, _open, _opening_is_observed),
     Builtin("board.list_issues", Effect.READ, Listing, _list),
     Builtin("board.read_issue", Effect.READ, Numbered, _read),
     Builtin("board.comment", Effect.WRITE, Remark, _comment, _is_observed),

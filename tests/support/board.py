@@ -1,10 +1,15 @@
 """Short ways to run an automation in the in-process core, and to look at what it left on the board."""
 
+from scheduler.runs import lifecycle
+from scheduler.runs.lifecycle import Order
 from scheduler.service import issues, runs
 from scheduler.service.caller import OWNER, Caller, Role
+from storage import automations
+from storage.runs import Trigger
 from tests.support.waiting import PATIENCE
 
 ASSISTANT = Caller("stdio", "assistant", Role.ASSISTANT)
+FILTER = 'webhook = { filter = [{ question = "A bug?", choices = ["yes", "no"], pass_if = ["yes"] }] }\n'
 # Prints its context, or fails with it if it starts with "fail". Told to "wait", it does until the file `go` exists.
 SCRIPT = """'''
 text=$(cat)
@@ -31,6 +36,15 @@ async def ended(core, run_id):
 
 async def run(core, name="echo", context=None, **options):
     return await ended(core, await runs.start(core, OWNER, name, context, **options))
+
+
+async def automatic(core, name, trigger=Trigger.SCHEDULE, **order):
+    """Queue a run as a trigger would, without waiting for one."""
+
+    def enqueue(tx):
+        return lifecycle.enqueue(tx, automations.require(tx, name), Order(trigger, trigger, **order))
+
+    return await core.store.write(enqueue)
 
 
 async def issue_of(core, name="echo", context=None):
