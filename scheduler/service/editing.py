@@ -196,7 +196,7 @@ def _check_ahead(core: Core, name: str, table: Keys) -> None:
 
 def _schedule(table: Mapping[str, JsonValue], now: float, report: Report) -> Schedule | None:
     entry = report.validate(ScheduleEntry, table)
-    schedule = entry and build_schedule(entry, table, report)
+    schedule = build_schedule(entry, table, report) if entry else None
     if schedule and schedule.at is not None and schedule.at <= now:
         report.add("at", f"This time has passed: it is now {_fire(now, schedule.timezone).local}. Choose a later one.")
     return schedule
@@ -204,4 +204,4 @@ def _schedule(table: Mapping[str, JsonValue], now: float, report: Report) -> Sch
 
 def _fire(at: float, timezone: str) -> Fire:
     local, utc = datetime.fromtimestamp(at, zone(timezone)), datetime.fromtimestamp(at, UTC)
-    return Fire(f"{local:%a} {local.day} {local:%b %Y, %H:%M %Z}", f"{utc:%a} {utc.day} {utc:%b, %H:%M}")
+    return Fire(f"{local:%a} {local.day} {local:%b %Y, %H:%M %Z}", f"{utc:%a %H:%M}")
