@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from starlette.datastructures import FormData
 from starlette.requests import Request
@@ -22,6 +22,7 @@ PAGE_HEADERS = {
     **HEADERS,
     "Content-Security-Policy": f"{POLICY}; script-src 'self'; connect-src 'self'; img-src 'self'; form-action 'self'",
 }
+REFRESH = "watchbill-refresh"  # sent by a page that keeps itself up to date, which must not use up a flash message
 LARGEST_FORM = 8_000_000  # the longest context, with every character escaped
 
 
@@ -39,6 +40,12 @@ class Visit:
     def query(self, name: str) -> str | None:
         return self.core.scrub(self.request.query_params.get(name, "")).strip() or None
 
+    def varied(self, **changes: str | None) -> str:
+        """This list's address with other filters, from its first page unless a cursor is given."""
+        query = {**self.request.query_params, "cursor": None, **changes}
+        kept = urlencode({name: value for name, value in query.items() if value})
+        return f"{self.request.url.path}?{kept}".removesuffix("?")
+
     def typed(self, name: str) -> str:
         """A posted field. Browsers send every line break as CRLF, which is not what was typed."""
         return str(self.form.get(name, "")).replace("\r\n", "\n")
@@ -51,12 +58,11 @@ class Visit:
             "visit": self,
             "admin": self.caller.role is Role.ADMIN,
             "csrf": sessions.csrf_token(self.core, self.request),
-            "now": self.core.clock.now(),
         }
         return templates().get_template(f"{template}.html").render(common | values)
 
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
-        message = flash.read(self.core, self.request)
+        message = None if REFRESH in self.request.headers else flash.read(self.core, self.request)
         response = HTMLResponse(self.render(template, flash=message, **values), status, PAGE_HEADERS)
         if message:
             flash.clear(response)
