@@ -33,6 +33,7 @@ class Finding:
         return f"{self.source}/{self.key}"
 
 
+ROWS_A_STATEMENT = 50
 NAMES = [field.name for field in fields(Finding)]
 SELECT = f"SELECT {', '.join(NAMES)} FROM findings f"
 PUBLISHED = "born + 0 <= ? AND (died IS NULL OR died + 0 > ?)"  # expressions, so that no index is chosen for these
@@ -50,6 +51,11 @@ def matched_by(detectors: Sequence[str]) -> str:
     return "(" + " OR ".join(["replace(detectors, ?, '') <> detectors"] * len(detectors)) + ")"
 
 
+def _padded(values: Sequence[Value]) -> list[Value]:
+    """For `IN (...)`. Each length is a statement of its own, which the connection would keep."""
+    return [*values, *[values[0]] * (-len(values) % ROWS_A_STATEMENT)]
+
+
 def get(tx: Tx, source: str, generation: int, key: str) -> Finding | None:
     row = tx.one(f"{SELECT} WHERE source = ? AND key = ? AND {PUBLISHED}", source, key, generation, generation)
     return Finding(*row) if row else None
@@ -57,8 +63,9 @@ def get(tx: Tx, source: str, generation: int, key: str) -> Finding | None:
 
 def outlines(tx: Tx, source: str, generation: int, keys: Sequence[str]) -> dict[str, Finding]:
     """Those with these keys, open or gone, without their items."""
-    sql = f"{_WITHOUT_ITEMS} WHERE source = ? AND key IN ({marks(keys)}) AND {PUBLISHED}"
-    return {row[2]: Finding(*row) for row in tx.all(sql, source, *keys, generation, generation)}
+    wanted = _padded(keys)
+    sql = f"{_WITHOUT_ITEMS} WHERE source = ? AND key IN ({marks(wanted)}) AND {PUBLISHED}"
+    return {row[2]: Finding(*row) for row in tx.all(sql, source, *wanted, generation, generation)}
 
 
 def page(
@@ -85,28 +92,34 @@ def open_keys(tx: Tx, source: str, generation: int, after: int, limit: int) -> l
 
 
 def write_ahead(tx: Tx, generation: int, found: Sequence[Finding]) -> None:
-    """Each takes the place of the row whose id it has, if any. One statement, since each costs a turn at the GIL."""
+    """Each takes the place of the row whose id it has, if any. Few statements: each waits for the GIL."""
     _retire(tx, generation, [each.id for each in found if each.id])
     row = f"({generation:d}, 0, {marks(NAMES[1:])})"
-    rows = ", ".join([row] * len(found))
-    sql = f"INSERT INTO findings (born, gone, {', '.join(NAMES[1:])}) VALUES {rows} ON CONFLICT DO NOTHING"
-    tx.run(sql, *(value for each in found for value in _values(each)))
+    for start in range(0, len(found), ROWS_A_STATEMENT):
+        some = found[start : start + ROWS_A_STATEMENT]
+        tx.run(
+            f"""INSERT INTO findings (born, gone, {", ".join(NAMES[1:])}) VALUES {", ".join([row] * len(some))}
+            ON CONFLICT DO NOTHING""",
+            *(value for each in some for value in _values(each)),
+        )
 
 
 def write_gone_ahead(tx: Tx, generation: int, ids: Sequence[int]) -> None:
     _retire(tx, generation, ids)
+    wanted = _padded(ids)
     kept = "source, key, detectors, compared, whole, first_seen, item"
     tx.run(
         f"""INSERT INTO findings (born, revision, gone, change, changed_at, {kept})
-        SELECT died, died, 1, 'gone', ?, {kept} FROM findings WHERE id IN ({marks(ids)}) ORDER BY id
+        SELECT died, died, 1, 'gone', ?, {kept} FROM findings WHERE id IN ({marks(wanted)}) ORDER BY id
         ON CONFLICT DO NOTHING""",
-        *(tx.now, *ids),
+        *(tx.now, *wanted),
     )
 
 
 def _retire(tx: Tx, generation: int, ids: Sequence[int]) -> None:
     if ids:
-        tx.run(f"UPDATE findings SET died = ? WHERE id IN ({marks(ids)})", generation, *ids)
+        wanted = _padded(ids)
+        tx.run(f"UPDATE findings SET died = ? WHERE id IN ({marks(wanted)})", generation, *wanted)
 
 
 def undo_ahead(tx: Tx, source: str, generation: int, limit: int) -> bool:
@@ -123,7 +136,7 @@ def sweep(tx: Tx, source: str, generation: int, gone_before: float, limit: int) 
     oldest = "SELECT id, key, changed_at FROM findings WHERE source = ? AND gone = 1 ORDER BY id LIMIT ?"
     rows = dead or tx.all(f"SELECT id, key FROM ({oldest}) AS oldest WHERE changed_at < ?", source, limit, gone_before)
     if rows:
-        ids, keys = zip(*rows, strict=True)
+        ids, keys = map(_padded, zip(*rows, strict=True))
         tx.run(f"DELETE FROM findings WHERE id IN ({marks(ids)})", *ids)
         tx.run(
             f"""DELETE FROM handled WHERE source = ? AND key IN ({marks(keys)}) AND NOT EXISTS (

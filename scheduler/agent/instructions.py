@@ -5,7 +5,10 @@ from datetime import datetime
 
 from scheduler.agent.journal import Job
 from scheduler.config.automation import Agent
+from scheduler.config.values import Effect, matches
 from scheduler.tools.pages import TAG
+from scheduler.tools.toolsets import BUILTINS
+from scheduler.workspace import brief, memory
 from scheduler.zones import machine_zone, zone
 from storage.database import Tx
 
@@ -51,10 +54,26 @@ def opening(tx: Tx, job: Job, agent: Agent) -> Opening:
         "Contract": "\n".join(f"{title}: {text}" for title, text in terms.items() if text),
         **{f"Skill: {skill.name}": skill.instructions for skill in agent.skills},
         "Project": project.description if project else None,
+        "Directives from the project's people": memory.directives(tx, automation.project),
         "This run": _facts(job),
     }
     text = "\n\n".join([STANDING, *(f"# {title}\n{body.strip()}" for title, body in sections.items() if body)])
-    return Opening(text, job.context or automation.default_context or NEUTRAL)
+    return Opening(text, job.context or automation.default_context or NEUTRAL, _brief(tx, job, agent))
+
+
+def readable(agent: Agent) -> set[str]:
+    """The parts of the brief that the agent may have: those of the toolsets that it could read anyway."""
+    reads = (name for name, builtin in BUILTINS.items() if builtin.effect is Effect.READ and matches(agent.tools, name))
+    return {name.partition(".")[0] for name in reads} & brief.TOOLSETS
+
+
+def _brief(tx: Tx, job: Job, agent: Agent) -> tuple[Data, ...]:
+    granted = readable(agent)
+    # A dry run stores no version.
+    found = (brief.current if job.run.dry_run else brief.stored)(tx, job.automation.project) if granted else None
+    if found and (parts := [part for part in found.parts if part.toolset in granted]):
+        return (Data(f"brief version {found.version}" if found.at else "brief", brief.as_text(parts)),)
+    return ()
 
 
 def _facts(job: Job) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 PROMPT = """\
 Tidy this project's memory, so that the agents who read it next find it short, current and free of repeats.
 
-1. Read all of it before you change anything.
-2. Merge entries that say the same thing into one, keeping every fact, date and source.
+1. Read it with memory.search before you change anything.
+2. Merge entries that say the same thing: remember one that `replaces` them, keeping every fact, date and source.
 3. Forget what a later entry has replaced, and what no longer matters. When in doubt, keep it.
 4. Where entries contradict each other and neither is clearly newer, keep both and list the contradiction.
-5. Rewrite the overview from what remains. Add nothing that memory does not say.
+5. Remember a new overview, written from what remains. Add nothing that memory does not say.
 
-Leave people's directives as they are. Finish with what you merged and what you forgot."""
+Make many calls in each turn. Leave people's directives as they are. Finish with what you merged and what you forgot."""
 
 
 def dream_name(project: str) -> str:

@@ -3,6 +3,8 @@
 import asyncio
 import difflib
 import signal
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pydantic import JsonValue
@@ -21,10 +23,19 @@ from storage.runs import Outcome
 from storage.steps import UNSETTLED, Decision, Step
 
 PRINTED = "\n\nIts standard output:\n"
+EXCERPT = 2_000
 MAX_DIFFED_LINES = 2_000  # the search for the shortest difference can be quadratic
 
 
-async def output(journal: Journal, means: Means) -> str:
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """For output that is too large to keep. The step holds what `digest` makes of it."""
+
+    limit: int
+    digest: Callable[[str], Awaitable[Result]]
+
+
+async def output(journal: Journal, means: Means, reader: Reader | None = None, stdin: str | None = None) -> str:
     """What the command printed. Raises Ended unless it ran and succeeded."""
     automation = journal.job.automation
     step = next((each for each in journal.steps if each.tool == COMMAND and each.agent is None), None)
@@ -34,7 +45,7 @@ async def output(journal: Journal, means: Means) -> str:
 
         async def way() -> Result:
             try:
-                return await _run(journal, means, env)
+                return await _run(journal, means, env, reader, stdin)
             except NotReady as error:
                 unready.append(error)
                 raise
@@ -48,8 +59,9 @@ async def output(journal: Journal, means: Means) -> str:
     return step.text
 
 
-async def _run(journal: Journal, means: Means, env: dict[str, str]) -> Result:
+async def _run(journal: Journal, means: Means, env: dict[str, str], reader: Reader | None, stdin: str | None) -> Result:
     job, automation = journal.job, journal.job.automation
+    limit = reader.limit if reader else MAX_RESULT_BYTES
     assert automation.command is not None
     last = datetime.fromtimestamp(job.last_success, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if job.last_success else ""
     finished = await run_command(
@@ -57,17 +69,19 @@ async def _run(journal: Journal, means: Means, env: dict[str, str]) -> Result:
         automation.command,
         cwd=automation.cwd,
         env=env | {"WATCHBILL_RUN_ID": job.run.label, "WATCHBILL_LAST_SUCCESS": last},
-        stdin=job.input or job.context or automation.default_context or "",
-        limit=MAX_RESULT_BYTES,
+        stdin=job.input or job.context or stdin or automation.default_context or "",
+        limit=limit,
     )
     if finished.overflowed:
-        return Result(f"The command printed more than {MAX_RESULT_BYTES // 10**6} MB, which is the limit.", failed=True)
+        return Result(f"The command printed more than {limit // 10**6} MB, which is the limit.", failed=True)
     if finished.status == 0:
-        return Result(finished.stdout)
+        return await reader.digest(finished.stdout) if reader else Result(finished.stdout)
     how = (
         f"exited with status {finished.status}" if finished.status > 0 else f"was ended by {_signal(-finished.status)}"
     )
-    printed = f"{PRINTED}{finished.stdout}" if finished.stdout.strip() else ""
+    # Secrets are removed before the cut, which could leave a part of one.
+    kept = journal.scrub(finished.stdout[: 10 * EXCERPT])[:EXCERPT] if reader else finished.stdout
+    printed = f"{PRINTED}{kept}" if kept.strip() else ""
     return Result(f"The command {how}. {finished.stderr.strip()}".strip() + printed, failed=True)
 
 

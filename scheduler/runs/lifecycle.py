@@ -8,8 +8,9 @@ from scheduler.config import registry
 from scheduler.config.automation import Automation
 from scheduler.config.values import Effect
 from scheduler.errors import Full
+from scheduler.runs import chain
 from scheduler.workspace import tracking
-from storage import automations, lanes, marks, runs, steps
+from storage import automations, cycles, lanes, marks, runs, steps
 from storage.automations import Entry
 from storage.database import Tx, Value
 from storage.runs import Priority, Run, Status, Trigger
@@ -33,6 +34,7 @@ class Order:
     occurrence: float | None = None
     latest: float | None = None  # to start by, however patient the automation is
     issue: int | None = None  # the issue that it continues
+    observing: bool = False  # it comes after an observe-only run
 
 
 def enqueue(tx: Tx, entry: Entry, order: Order) -> Run | None:
@@ -65,6 +67,7 @@ def _insert(tx: Tx, entry: Entry, order: Order) -> Run | None:
         deadline=min((each for each in (patience, order.latest) if each is not None), default=None),
         occurrence=order.occurrence,
         issue=order.issue,
+        observing=order.observing,
     )
     if run is None:
         return None
@@ -85,9 +88,11 @@ def start(tx: Tx, run: Run, entry: Entry, observing: bool) -> Run:
         "message": None,
     }
     if not run.begun:
+        observing = observing or (run.trigger == Trigger.AFTER and bool(run.observing))
         columns |= {"definition": entry.definition, "started_at": tx.now, "observing": observing, "seconds": 0.0}
         if run.attempt:
             steps.clear(tx, run.id)
+            cycles.release(tx, run.id)
     run = runs.move(tx, run, Status.RUNNING, **columns)
     tracking.started(tx, run, today)
     return run
@@ -147,8 +152,22 @@ def finish(tx: Tx, run: Run, ending: Ending) -> Run:
         if run.counts:
             marks.move(tx, run.automation, bool(run.observing), run.started_at or tx.now, ending.baseline)
         _mind_breaker(tx, run, automation)
+    for successor in chain.conclude(tx, run, automation, ending.output):
+        _follow(tx, run, successor)
     lanes.refresh(tx, run.automation)
     return run
+
+
+def _follow(tx: Tx, earlier: Run, successor: chain.Successor) -> None:
+    entry = successor.entry
+    order = Order(
+        Trigger.AFTER, f"{earlier.automation} {earlier.label}", input=successor.input, observing=successor.observing
+    )
+    try:
+        if (run := enqueue(tx, entry, order)) and successor.place:
+            cycles.put(tx, run.id, entry.name, successor.place)
+    except Full as full:
+        skip(tx, entry, order, "queue_full", str(full))
 
 
 def _settle(tx: Tx, run: Run) -> str | None:

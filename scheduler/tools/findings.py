@@ -48,7 +48,7 @@ class Trial(OfSource):
 
 
 class Setting(Trial):
-    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")
     replaces: str = Field("", description="To tune a detector: its present condition, exactly.")
 
 

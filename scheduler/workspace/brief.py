@@ -12,6 +12,7 @@ from storage import issues, memory
 from storage.database import Tx
 from storage.memory import Kind
 
+TOOLSETS = frozenset({"findings", "board", "memory"})  # those whose grant brings parts of the brief
 ROOM = 4_000  # characters, for each part but the directives, which are limited as they are added
 ENTRIES = 100
 LONGEST_ENTRY = 1_000

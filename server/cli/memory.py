@@ -1,14 +1,12 @@
 """What crews work from: findings, memory and the brief, and the switch that makes part of it observe-only."""
 
 import json
-import sys
 from typing import Annotated, Any, Literal
 
 import typer
 
-from server.cli.options import Json, Limit, call, client
+from server.cli.options import Json, Limit, call, listing, text_or_stdin
 from server.cli.output import ago, bold, dim, fail, local_time, print_json, say, state, table
-from server.local import LINE_LIMIT
 
 View = Any  # a service's view, as JSON
 KINDS = "directive, overview, glossary, decision or note"
@@ -29,18 +27,17 @@ def list_memory(
     as_json: Json = False,
 ) -> None:
     """List a project's memory, the newest first."""
-    page = _gather("memory.page", "entries", limit, project=project, kind=kind, query=query, forgotten=forgotten)
+    entries = listing("memory.page", "entries", limit, project=project, kind=kind, query=query, forgotten=forgotten)
     if as_json:
-        print_json(page["entries"])
+        print_json(entries)
         return
     by, run, at = ("forgotten_by", "forgotten_in", "forgotten_at") if forgotten else ("author", "run_id", "created_at")
     rows = (
         (each["id"], each["kind"], " in ".join(filter(None, (each[by], each[run]))), ago(each[at]), each["text"])
-        for each in page["entries"]
+        for each in entries
     )
     empty = "No entry matches." if kind or query or forgotten else f"The memory of the project {project} is empty."
     table(("id", "kind", "forgotten by" if forgotten else "by", "when", "text"), rows, empty)
-    _mention_rest(page)
 
 
 @memory.command()
@@ -51,9 +48,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Store a directive, which every agent of the project reads and none can change."""
-    if text == "-":
-        text = sys.stdin.buffer.read(LINE_LIMIT).decode("utf-8-sig", errors="replace")
-    entry = call("memory.add", text=text, project=project, kind=kind)
+    entry = call("memory.add", text=text_or_stdin(text), project=project, kind=kind)
     if as_json:
         print_json(entry)
     else:
@@ -131,23 +126,21 @@ def findings(
         name, _, key = source.partition("/")
         print_json(call("findings.get", source=name, key=key))
     else:
-        _list_findings(
-            _gather("findings.page", "findings", limit, source=source, state=which, detector=detector), as_json
-        )
+        found = listing("findings.page", "findings", limit, source=source, state=which, detector=detector)
+        _list_findings(source, found, as_json)
 
 
-def _list_findings(page: View, as_json: bool) -> None:
+def _list_findings(source: str, found: list[View], as_json: bool) -> None:
     if as_json:
-        print_json(page["findings"])
+        print_json(found)
         return
-    _describe([page["source"]], as_json)
+    _describe([call("findings.page", source=source, limit=1)["source"]], as_json)
     say()
     rows = (
         (each["key"], each["state"], ",".join(each["detectors"]), json.dumps(each["item"], ensure_ascii=False))
-        for each in page["findings"]
+        for each in found
     )
     table(("key", "state", "detectors", "item"), rows, "No finding matches.")
-    _mention_rest(page)
 
 
 def _describe(sources: list[View], as_json: bool) -> None:
@@ -187,20 +180,3 @@ def observe(
     else:
         again = "" if what == "issue" else " The next scan offers again what was only observed."
         say(f"The {what} {name} is no longer observe-only.{again}")
-
-
-def _gather(method: str, listed: str, limit: int, **filters: object) -> View:
-    """As many pages as it takes, as one."""
-    found: list[View] = []
-    cursor = None
-    with client() as daemon:
-        while True:
-            page = daemon.call(method, **filters, limit=limit - len(found), cursor=cursor)
-            found += page[listed]
-            if not (cursor := page["next_cursor"]) or len(found) >= limit:
-                return page | {listed: found}
-
-
-def _mention_rest(page: View) -> None:
-    if page["next_cursor"]:
-        say(dim("There are more: raise --limit."), err=True)
