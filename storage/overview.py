@@ -5,11 +5,14 @@ from storage.spend import INSTANCE
 
 
 def failing(tx: Tx, limit: int) -> list[int]:
-    """The failed real runs that are their automation's latest, the newest first."""
+    """Each active automation's latest failed real run, unless a later one worked or it has an issue."""
+    real = "FROM runs WHERE automation = name AND dry_run = 0"
+    failures = f"""SELECT name, (SELECT id {real} AND status = 'failed' ORDER BY id DESC LIMIT 1) AS failure
+        FROM automations WHERE removed_at IS NULL AND paused_in_file = 0 AND paused_by IS NULL"""
     rows = tx.all(
-        """SELECT last_run FROM automations WHERE removed_at IS NULL
-        AND EXISTS (SELECT 1 FROM runs WHERE id = last_run AND status || '' = 'failed' AND dry_run = 0)
-        ORDER BY last_run DESC LIMIT ?""",  # the || keeps the planner from walking every failed run instead
+        f"""SELECT failure FROM ({failures}) AS failures WHERE failure IS NOT NULL
+        AND NOT EXISTS (SELECT 1 {real} AND status = 'succeeded' AND id > failure)
+        AND (SELECT issue FROM runs WHERE id = failure) IS NULL ORDER BY failure DESC LIMIT ?""",
         limit,
     )
     return [run_id for (run_id,) in rows]

@@ -32,6 +32,7 @@ class Spending:
 class Listed:
     automation: AgentView
     exposed: bool
+    last_was_dry: bool
     latest: list[str]  # the outcome, or else the status, of its latest real runs, the oldest first
 
 
@@ -62,7 +63,7 @@ async def waiting(core: Core, caller: Caller) -> int:
 
 
 async def failing(core: Core, caller: Caller) -> list[RunView]:
-    """Failures that no later run has followed."""
+    """Failures that still stand, and that the board does not show. A success or a pause ends one."""
     caller.require_person("see the overview")
 
     def read(tx: Tx) -> list[RunView]:
@@ -95,7 +96,9 @@ async def listing(core: Core, caller: Caller, query: str | None = None, cursor: 
 
     def row(tx: Tx, each: AgentView) -> Listed:
         latest = [outcome or status for status, outcome, *_ in reversed(runs.record(tx, each.name, STRIP))]
-        return Listed(each, bool(automations.require(tx, each.name).exposed), latest)
+        entry = automations.require(tx, each.name)
+        last = runs.get(tx, entry.last_run) if entry.last_run else None
+        return Listed(each, bool(entry.exposed), bool(last and last.dry_run), latest)
 
     def read(tx: Tx) -> Listing:
         broken = () if query or cursor else core.loaded.broken

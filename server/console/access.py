@@ -3,7 +3,7 @@
 from starlette.responses import Response
 from starlette.routing import Route
 
-from scheduler.errors import Refusal
+from scheduler.errors import NotFound, Refusal
 from scheduler.service import access
 from scheduler.service.access import NewKey, SignInLink
 from scheduler.service.core import Core
@@ -12,7 +12,7 @@ from server.console.visit import Visit, get, post
 
 def routes(core: Core) -> list[Route]:
     return [
-        get(core, "/access", show),
+        *(get(core, path, show) for path in ("/access", "/access/keys", "/access/people")),
         post(core, "/access/keys", create_key),
         post(core, "/access/people", invite),
         post(core, "/access/revoke", revoke),
@@ -32,7 +32,8 @@ async def create_key(visit: Visit) -> Response:
     try:
         key = await access.create_key(visit.core, visit.caller, visit.typed("key"), agents)
     except Refusal as refusal:
-        return await show(visit, problems={"agents" if "automation" in str(refusal) else "key": str(refusal)})
+        field = "agents" if isinstance(refusal, NotFound) or agents == [] else "key"
+        return await show(visit, problems={field: str(refusal)})
     return await show(visit, key=key)
 
 

@@ -18,6 +18,7 @@ def routes(core: Core) -> list[Route]:
         get(core, "/automations", index),
         get(core, "/automations/{name}", show),
         get(core, "/automations/{name}/", show),
+        get(core, "/automations/{name}/run", show),  # where a refused message leaves the browser
         *(post(core, f"/automations/{{name}}/{each.__name__}", each) for each in (run, pause, resume, repair, rotate)),
     ]
 

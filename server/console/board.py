@@ -19,6 +19,7 @@ def routes(core: Core) -> list[Route]:
     return [
         get(core, "/board", index),
         get(core, "/issues/{issue}", show),
+        get(core, "/issues/{issue}/comment", show),  # where a refused comment leaves the browser
         post(core, "/issues/{issue}/comment", comment),
         post(core, "/issues/{issue}/move", move),
         post(core, "/issues/{issue}/observe", observe),
@@ -45,7 +46,8 @@ async def show(visit: Visit, problem: str | None = None) -> Response:
         after = issue.comment_count - COMMENTS
         issue = await issues.get(core, caller, number, after, COMMENTS)
     earlier = max(after - COMMENTS, 0) if after else None
-    return visit.page("issue", 422 if problem else 200, issue=issue, earlier=earlier, statuses=Status, problem=problem)
+    status = 422 if problem else 200
+    return await visit.long_page("issue", status, issue=issue, earlier=earlier, statuses=Status, problem=problem)
 
 
 async def comment(visit: Visit) -> Response:
@@ -58,8 +60,8 @@ async def comment(visit: Visit) -> Response:
 
 
 async def move(visit: Visit) -> Response:
-    await issues.update(visit.core, visit.caller, visit.path("issue"), status=visit.typed("status"))
-    return visit.go(f"/issues/{visit.path('issue')}")
+    issue = await issues.update(visit.core, visit.caller, visit.path("issue"), status=visit.typed("status"))
+    return visit.go(f"/issues/{issue.number}")
 
 
 async def observe(visit: Visit) -> Response:

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from scheduler.cron import Cron
 from scheduler.service.views import RunView
-from server.cli.output import ago, count, dollars, inert, shorten, span, state
+from server.cli.output import ago, count, dollars, shorten, span, state
 from server.console.markdown import markdown
 
 TONES: dict[str | None, str] = {"green": "good", "red": "bad", "yellow": "warn", "cyan": "info"}
@@ -63,7 +63,8 @@ def address(automation: str) -> str:
 
 def exact(value: JsonValue) -> str:
     """A value as a person must see it to approve it: whole, and with what would hide or reorder text spelt out."""
-    return inert(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False))
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    return re.sub(r"[^\n\t -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)
 
 
 def compact(value: JsonValue) -> str:

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 from starlette.routing import Route
 
-from scheduler.service import approvals, health, issues, notices, overview, runs
+from scheduler.service import approvals, health, issues, overview, runs
 from scheduler.service.core import Core
 from server.console.visit import Visit, get
 
@@ -25,7 +25,6 @@ async def show(visit: Visit) -> Response:
         counts=await issues.counts(core, caller),
         blocked=(await issues.page(core, caller, "blocked", limit=LISTED)).issues,
         in_review=(await issues.page(core, caller, "in_review", limit=LISTED)).issues,
-        undelivered=[each for each in await notices.page(core, caller) if each.error and each.status != "sent"],
         spending=await overview.spending(core, caller),
         latest=(await runs.page(core, caller, limit=LATEST)).runs,
     )

@@ -6,6 +6,7 @@ from starlette.routing import Route
 from scheduler.errors import NotFound
 from scheduler.service import lookup, notices, overview, runs
 from scheduler.service.core import Core
+from scheduler.service.views import RunView
 from server.console.visit import PAGE_HEADERS, Visit, get, post
 from storage.runs import Status
 from storage.steps import UNSETTLED
@@ -37,16 +38,24 @@ async def show(visit: Visit) -> Response:
     core, caller, run_id = visit.core, visit.caller, visit.path("run")
     after = lookup.number(visit.query("after") or "") or 0
     run = await runs.follow(core, caller, run_id, after)
-    steps = run.steps or []
-    unsettled = [each.number - 1 for each in steps if each.decision in UNSETTLED]
-    return visit.page(
+    return await visit.long_page(
         "run",
         run=run,
-        settled=min(unsettled, default=steps[-1].number if steps else after),
+        settled=_settled(run, after),
         context=await overview.context(core, caller, run_id, EXCERPT + 1),
         notices=await notices.page(core, caller, run_id),
         excerpt=EXCERPT,
     )
+
+
+def _settled(run: RunView, after: int) -> int:
+    if run.status == Status.QUEUED:  # one that could not reach its model starts its record afresh
+        return 0
+    for each in run.steps or ():
+        if each.decision in UNSETTLED:
+            break
+        after = each.number
+    return after
 
 
 async def output(visit: Visit) -> Response:

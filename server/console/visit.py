@@ -1,5 +1,6 @@
 """One request by a signed-in person, and the ways to answer it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from urllib.parse import urlencode, urlsplit
@@ -67,6 +68,10 @@ class Visit:
         if message:
             flash.clear(response)
         return response
+
+    async def long_page(self, template: str, status: int = 200, /, **values: object) -> Response:
+        """One that may hold a great deal of Markdown, which must not keep schedules and webhooks waiting."""
+        return await asyncio.to_thread(self.page, template, status, **values)
 
     def fragment(self, template: str, status: int = 200, /, **values: object) -> Response:
         """Part of a page, for a script to put in place."""
