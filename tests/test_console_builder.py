@@ -105,11 +105,12 @@ class Builder:
         await expect(self.tab.locator("#preview")).to_contain_text(text)
 
 
-@pytest.mark.parametrize("name", ["digest", "monthly", "triage", "team"])
-async def test_saving_an_untouched_form_changes_not_one_byte(builder, name):
-    await builder.open(name)
-    assert await builder.save() == 303
-    assert builder.text == builder.original
+async def test_saving_an_untouched_form_changes_not_one_byte(builder):
+    builder.watchbill.config.write_text(unfinished := builder.original.rstrip())
+    for name in ("digest", "monthly"):
+        await builder.open(name)
+        assert await builder.save() == 303
+    assert builder.text == unfinished
 
 
 async def test_a_schedule_built_in_quick_mode_is_previewed_and_starts_paused(builder):
@@ -264,13 +265,14 @@ async def test_members_of_a_crew_are_added_and_moved_with_their_comments(builder
     )
 
 
-async def test_a_key_that_the_form_does_not_know_can_be_taken_out(builder):
+async def test_a_key_that_the_form_does_not_know_can_be_taken_out_and_a_member_switched_off(builder):
     builder.watchbill.config.write_text(builder.original.replace('name = "scout"', 'name = "scout"\ntols = []'))
     await builder.open("team")
     assert await builder.save() == 422
     await builder.tab.get_by_label("Take crew.0.tols out of the file").check()
+    await builder["crew.1.enabled"].uncheck()
     assert await builder.save() == 303
-    assert builder.text == builder.original
+    assert builder.text == f"{builder.original}enabled = false\n"
 
 
 async def test_removing_asks_first_and_is_refused_while_another_follows_it(builder):

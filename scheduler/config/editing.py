@@ -77,11 +77,14 @@ def _edit(path: Path, name: str, wanted: Keys | None, digest: str | None, create
         if not create and name not in (tables := _automations(tomllib.loads(old))):
             raise _not_found(name, tables)
         new = rewrite(old, name, wanted)
+        is_same = new == old
         new = "\ufeff" * content.startswith(BOM_UTF8) + (new.replace("\n", "\r\n") if b"\r\n" in content else new)
         after = load(path, text=new)
         known = set(before.problems)
         if problems := [each for each in after.problems if each.automation == name or each not in known]:
             raise Invalid(problems)
+        if is_same:
+            return load(path)
         if copy:
             _keep(content, copy)
         replace_file(target, content, new.encode())

@@ -25,6 +25,8 @@ def rewrite(old: str, name: str, wanted: Keys | None) -> str:
     """`wanted` is all the automation's keys, or None to remove it."""
     expected = _content(old)
     present = expected["automations"].pop(name, None)
+    if present == wanted:
+        return old
     try:
         new = _rewrite(old, name, present, wanted)
         actual = _content(new)

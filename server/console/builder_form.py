@@ -52,6 +52,11 @@ class Form:
     def changed(self, name: str) -> bool:
         return self.text(name) != self.shown.get(name, "")
 
+    @property
+    def edits(self) -> set[str]:
+        """A box that was unticked is not posted at all, so what was shown counts too."""
+        return set(filter(self.changed, {*self.values, *self.shown}))
+
     def uses(self, name: str) -> bool:
         """Whether the file has any of a part's keys."""
         return any(self.shown.get(path) for path in (*PARTS[name].controls, PARTS[name].rows) if path)
@@ -72,7 +77,7 @@ class Form:
         for name, part in PARTS.items():
             if self.applies(name):
                 self._apply_part(name, part, table)
-            elif self.changed(part.switch) or name in ("schedule", "webhook"):
+            elif self.changed(part.switch):
                 for key in part.keys:
                     table.pop(key, None)
         for position in (self.text("kind"), self.text("trigger")):
@@ -83,7 +88,7 @@ class Form:
 
     def over(self, newer: "Form") -> "Form":
         """These edits on top of a file that has changed. Where both changed a control, it is marked."""
-        mine = {name for name in {*self.values, *self.shown} if self.changed(name)}
+        mine = self.edits
         # Rows are known by their places, and a schedule's modes must agree, so each of these is taken whole.
         for group in (*ROWS, "schedule"):
             if any(_within(name, group) for name in mine):
@@ -148,7 +153,7 @@ class Form:
         for label in self.lines(path):
             rows.append(row := dict(former.get(label, {})))
             self._apply(ROWS[path], row, f"{path}.{label}.")
-        if self.changed(path) or any(self.changed(name) for name in self.values if _within(name, path)):
+        if any(_within(name, path) for name in self.edits):
             _put(table, path, rows or None)
 
     def _apply_signature(self, table: Keys) -> None:
