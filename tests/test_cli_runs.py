@@ -242,10 +242,10 @@ def test_list_and_status_show_drift(cli, watchbill, config):
 
 
 def test_a_query_imports_nothing_heavy(watchbill):
-    imports = watchbill.cli("runs", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imports = watchbill.cli("runs", "echo", "--limit", "5", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "typer" in modules
-    assert not modules & {"rich", "asyncio", "mcp", "storage", "scheduler.config", "scheduler.service"}
+    assert not modules & {"pydantic", "rich", "asyncio", "mcp", "storage", "scheduler.config", "scheduler.service"}
 
 
 def test_the_example_works_at_once_with_no_key_and_stop_waits_for_the_daemon(tmp_path_factory):

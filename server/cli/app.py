@@ -13,6 +13,7 @@ from scheduler.errors import NotReady, Refusal, Unreachable
 from server import __version__
 from server.cli.options import ConfigOption
 from server.cli.output import FAILED, MISUSED, fail
+from server.cli.plain import take_plain_values
 from server.local import DaemonError, Refused
 
 if TYPE_CHECKING:
@@ -61,6 +62,10 @@ COMMANDS = {
 
 
 class Commands(TyperGroup):
+    def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
+        take_plain_values(self, ctx)
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: "Context") -> list[str]:
         return list(COMMANDS)
 
@@ -76,7 +81,7 @@ class Commands(TyperGroup):
         else:
             holder.command(cmd_name)(target)
         command = typer.main.get_group(holder).commands[cmd_name]
-        self._share_config(command)
+        self._prepare(command, ctx)
         return command
 
     def format_commands(self, ctx: "Context", formatter: "HelpFormatter") -> None:
@@ -100,11 +105,12 @@ class Commands(TyperGroup):
         except (Unreachable, OSError) as error:
             fail(str(error), FAILED)
 
-    def _share_config(self, command: "Command") -> None:
+    def _prepare(self, command: "Command", ctx: "Context") -> None:
+        take_plain_values(command, ctx)
         command.params.extend(param for param in self.params if param.name == "config")
         if isinstance(command, TyperGroup):
             for member in command.commands.values():
-                self._share_config(member)
+                self._prepare(member, ctx)
 
 
 app = typer.Typer(
