@@ -15,6 +15,7 @@ from scheduler.config.settings import Model
 from scheduler.errors import NotReady, Offline, Unreachable
 from scheduler.processes import Processes
 from tests.support.provider import HANG_UP, TRICKLE, Provider, Raw, Reply, chat_completion
+from tests.support.running import agent, run
 
 KEY = "sk-test-0123456789"
 NAMES = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol", "openai-compatible": "gpt-4o", "ollama": "qwen3:8b"}
@@ -296,12 +297,15 @@ async def test_a_failure_says_whether_waiting_can_help_and_what_to_do(provider, 
         await ask(await begin(kind))
 
 
-async def test_a_refusal_is_never_taken_for_an_answer(provider, begin):
+async def test_a_refusal_fails_the_run_and_its_tokens_are_counted(cores, model):
     body = chat_completion(Reply(), "m")
     body["choices"][0]["message"]["refusal"] = "I will not."
-    provider.will(Raw(200, body))
-    with pytest.raises(Rejected, match="declined: I will not"):
-        await ask(await begin())
+    model.script("job", Raw(200, body))
+    async with cores.open(agent(model)) as core:
+        ended = await run(core, "job")
+    assert (ended.status, ended.reason, ended.output) == ("failed", "model_error", None)
+    assert "declined: I will not" in ended.message
+    assert (ended.usage.input_tokens, ended.usage.output_tokens) == (100, 10)
 
 
 @pytest.mark.parametrize("kind", ["openai-compatible", "ollama", "vllm", "litellm"])

@@ -54,6 +54,7 @@ class Turn:
     output_tokens: int
     usd: float | None
     cut: bool  # it ran into max_tokens
+    refusal: str | None  # why the model declined to answer, which is paid for like any reply
 
 
 class Conversation:
@@ -122,6 +123,7 @@ class Conversation:
             output_tokens=usage.output_tokens,
             usd=self._usd(response),
             cut=response.finish_reason == "length",
+            refusal=self._endpoint.refusal(response),
         )
 
     def _estimate_unreported_usage(self, response: ModelResponse) -> None:

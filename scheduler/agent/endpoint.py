@@ -14,7 +14,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import from_json, to_json
 
-from scheduler.agent.conversation import Offered, Rejected
+from scheduler.agent.conversation import Offered
 from scheduler.agent.failures import explain, quote
 from scheduler.agent.providers import Access
 from scheduler.agent.replies import mend
@@ -78,12 +78,14 @@ class Endpoint:
             raise explain(error, self._access) from error
         if response.finish_reason == "error":
             raise Unreachable(f"The model {self._access} broke off its answer.")
-        if response.finish_reason == "content_filter":
-            refusal = (response.provider_details or {}).get("refusal", "its content filter stopped the answer")
-            said = quote(refusal, self._access)
-            raise Rejected(f"The model {self._access} declined: {said}. Check the prompt and its input.")
         mend(response)
         return response
+
+    def refusal(self, response: ModelResponse) -> str | None:
+        if response.finish_reason != "content_filter":
+            return None
+        said = (response.provider_details or {}).get("refusal", "its content filter stopped the answer")
+        return f"The model {self._access} declined: {quote(said, self._access)}. Check the prompt and its input."
 
     def published_price(self, response: ModelResponse) -> float | None:
         if PROVIDERS[self._access.provider].sign_in:

@@ -30,7 +30,10 @@ async def ask(
     except Rejected as error:
         raise Ended(failed("model_error", journal.scrub(str(error)))) from error
     usage = {"input_tokens": turn.input_tokens, "output_tokens": turn.output_tokens, "usd": turn.usd}
-    return turn, journal.add(kind, agent, text=journal.scrub(turn.text), message=journal.scrub(turn.message), **usage)
+    step = journal.add(kind, agent, text=journal.scrub(turn.text), message=journal.scrub(turn.message), **usage)
+    if turn.refusal:
+        raise Ended(failed("model_error", journal.scrub(turn.refusal)))
+    return turn, step
 
 
 def _within_daily_budget(tx: Tx, run: Run) -> None:
