@@ -28,8 +28,11 @@ def settings(tx: Tx) -> str | None:
 
 
 def set_settings(tx: Tx, key: str) -> None:
+    """The settings before are deleted: nothing refers to them, and they may hold a key that was written out."""
+    before = settings(tx)
     sql = (
         "INSERT INTO instance (id, settings) VALUES (1, ?) ON CONFLICT (id) DO UPDATE SET settings = excluded.settings"
     )
     tx.run(sql, key)
+    tx.run("DELETE FROM definitions WHERE hash = ? AND hash <> ?", before, key)
     tx.signal(SETTINGS)

@@ -80,6 +80,12 @@ def test_init_keeps_what_the_env_file_holds(cli, watchbill):
     assert stat.S_IMODE(saved.stat().st_mode) == 0o600
 
 
+def test_init_saves_all_that_the_provider_needs(cli, watchbill):
+    needed = {"AZURE_OPENAI_API_KEY": "k", "AZURE_OPENAI_ENDPOINT": "http://127.0.0.1:9", "OPENAI_API_VERSION": "v"}
+    cli("init", "--model", "azure:mine", env=needed)
+    assert Environment.read(watchbill.config).saved == needed
+
+
 def test_init_never_overwrites(cli, watchbill):
     watchbill.config.write_text("mine")
     assert "exists already" in cli("init", status=2).stderr
@@ -97,6 +103,14 @@ def test_check_reports_every_mistake_at_once_and_starts_nothing(cli, watchbill):
     assert "automations.a.comand" in printed
     assert "automations.b.patience" in printed
     assert not watchbill.data_dir.exists()
+
+
+def test_check_names_the_secrets_that_are_written_out(cli, watchbill):
+    hook = '[automations.a]\ncommand = "true"\nwebhook = { signature = "github", secret = "written-out" }\n'
+    channels = '[channels]\nteam = "slack://written/out"\nother = "${OTHER_URL}"'
+    watchbill.configure(hook + channels, env={"OTHER_URL": "slack://kept/apart"})
+    (warning,) = cli.json("check")["warnings"]
+    assert warning.startswith("A secret is written out in channels.team, automations.a.webhook.secret, and so")
 
 
 def test_check_with_no_file_points_to_init(cli):

@@ -13,6 +13,7 @@ from mcp.shared.auth import OAuthToken
 from starlette.responses import Response
 
 from scheduler.config.environment import Environment
+from scheduler.config.secrets import Scrubber
 from scheduler.config.settings import Connector
 from scheduler.errors import NotReady, Unreachable
 from scheduler.processes import Processes
@@ -147,6 +148,17 @@ async def test_a_rejected_token_is_renewed_once_for_all_calls_and_each_is_made_o
         await asyncio.gather(*map(record, "bcd"))
     assert sorted(issuer.calls) == list("abcd")
     assert len(issuer.access) == 1
+
+
+async def test_the_tokens_of_a_sign_in_are_secrets_and_so_are_those_that_renew_them(issuer, daemon, log_in):
+    scrub = Scrubber()
+    await log_in()
+    async with daemon() as record:
+        for _ in range(2):
+            await record("renewed")
+            [access], [refresh] = issuer.access, issuer.refresh
+            assert scrub(await record(f"{access} {refresh}")) == "recorded [redacted] [redacted]"
+            issuer.access.clear()
 
 
 async def test_a_revoked_sign_in_needs_a_person_and_the_call_is_not_made(issuer, daemon, log_in):

@@ -115,3 +115,12 @@ async def test_a_missing_folder_is_a_failure_and_not_an_empty_result(ask, docs):
     assert (missing.decision, unlisted.decision) == ("failed", "failed")
     assert "docs cannot be read" in missing.result
     assert "has no knowledge" in unlisted.result
+
+
+async def test_an_excerpt_never_shows_part_of_a_secret(ask, docs, cores):
+    secret = "sk-" + "z" * 60
+    (cores.folder / ".env").write_text(f"DEPLOY_KEY={secret}\n")
+    (docs / "setup.md").write_text(f"{secret} {'and ' * 22}zeppelin {'and ' * 20}{secret} is the key.\n")
+    [found] = await ask(search("zeppelin"))
+    assert "and zeppelin and" in found.result
+    assert "zzz" not in found.result

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from scheduler.agent.models import Models
 from scheduler.config.environment import Environment
+from scheduler.config.secrets import Scrubber
 from scheduler.config.settings import Model
 from scheduler.errors import NotReady, Unreachable
 from scheduler.processes import Processes
@@ -127,6 +128,7 @@ async def test_an_expired_token_is_refreshed_once_for_all_models_and_saved(opena
     assert [turn.text for turn in await ask("gpt-6.2-sol", "gpt-6.1-terra")] == ["Hello.", "Hello."]
     assert openai.grants == 2
     assert "refresh-2" in (tmp_path / "data/chatgpt.json").read_text()
+    assert Scrubber()(f"{openai.access_token} refresh-2") == "[redacted] [redacted]"
 
 
 async def test_an_outage_passes_but_a_revoked_sign_in_needs_a_person(openai, login, ask):

@@ -1,15 +1,18 @@
 import copy
 import re
 import socket
+from functools import partial
 
 import jsonschema
 import pytest
 
+from scheduler.config.secrets import Scrubber
 from scheduler.config.values import Effect
-from scheduler.tools.offers import offer
+from scheduler.tools import offers
 from scheduler.tools.tool import Tool
 
 PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+offer = partial(offers.offer, scrub=Scrubber())
 
 
 def tool(name="git.git_log", schema=PATH):

@@ -18,7 +18,8 @@ from pydantic_ai.providers.openai_chatgpt import (
     OpenAIChatGPTProvider,
 )
 
-from scheduler.agent.providers import CHATGPT_TOKENS
+from scheduler.agent.providers import CHATGPT_TOKENS, chatgpt_sign_in
+from scheduler.config.secrets import note_sign_in
 from scheduler.errors import NotReady, Unreachable
 
 SIGN_IN_SECONDS = 600
@@ -32,12 +33,14 @@ class TokenFile:
 
     async def load(self) -> OpenAIChatGPTCredentials:
         try:
-            return _TOKENS.validate_json(self.path.read_bytes())
-        except (OSError, ValidationError):
+            return _TOKENS.validate_json(chatgpt_sign_in(self.path.parent))
+        except ValidationError:
             raise NotReady(f"{self.path} holds no ChatGPT sign-in. Run `watchbill login chatgpt`.") from None
 
     async def save(self, credentials: OpenAIChatGPTCredentials) -> None:
-        await asyncio.to_thread(self._replace, _TOKENS.dump_json(credentials))
+        stored = _TOKENS.dump_json(credentials)
+        note_sign_in(CHATGPT_TOKENS, stored.decode())
+        await asyncio.to_thread(self._replace, stored)
 
     def _replace(self, content: bytes) -> None:
         # A refresh token works once, so a torn or lost write would end the sign-in.

@@ -4,6 +4,7 @@ The conversation is a function of the journal alone, so a run that is resumed co
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from scheduler.agent import budget, calls, outcomes, turns
@@ -23,7 +24,8 @@ from storage.steps import UNSETTLED, Decision, Kind, Step
 REMINDER = "You have not called finish. Call it now, with the outcome and your whole report."
 WARNING = "Your budget is nearly used up, and this is your last step. Call finish now, and say what is left undone."
 MALFORMED = f"finish needs `output` as text, and `outcome` as one of {', '.join(outcomes.REPORTABLE)}."
-PREMATURE = "Another call of this turn did not go through. Read its result, then call finish again."
+PREMATURE = "First read the results of this turn's other calls. Then call finish again, alone."
+CUT_OFF = "Your reply was cut off at the limit of its length, so this call was not made. Write less at a time."
 
 
 async def work(journal: Journal, means: Means, member: Member, inputs: Sequence[Data]) -> Step:
@@ -45,14 +47,14 @@ class _Loop:
         self.journal, self.means, self.member, self.agent = journal, means, member, member.agent
         record = [step for step in journal.steps if step.agent == self.agent.name and step.kind != Kind.EVENT]
         pages = member.tools or any(step.kind == Kind.MESSAGE and len(step.text) > PAGE for step in record)
-        self.offers = offer((*member.tools, READ_PAGE.tool) if pages else ())
+        self.offers = offer((*member.tools, READ_PAGE.tool) if pages else (), journal.scrub)
         tools: list[Offered] = [*self.offers.values(), FINISH]
         self.conversation = member.link.converse(record[0].text, tools)
         self.used = budget.Used()
         self.turn: Step | None = None
         self.waiting: list[Call] = []  # the latest turn's calls that are not settled yet
         self.unsettled: Step | None = None
-        self.went_through = True
+        self.may_finish = True  # the latest turn's other calls have nothing to tell that could change its report
         self.silent = False  # the latest turn made no call, and nothing was said since
         self.said: set[str] = set()
         self.words: dict[str, None] = {}  # what it said in turns that made no call
@@ -82,7 +84,7 @@ class _Loop:
     def _hear(self, turn: Step, made: Sequence[Call]) -> None:
         self.turn, self.used = turn, self.used.plus(turn)
         self.waiting = sorted(made, key=lambda call: call.name == FINISH.name)
-        self.silent, self.went_through = not made, True
+        self.silent, self.may_finish = not made, True
         if not made and turn.text.strip():
             self.words[turn.text] = None
 
@@ -90,7 +92,7 @@ class _Loop:
         if step.kind == Kind.MESSAGE:
             self.conversation.say(first_page(step.tool, step.text, step.number) if step.tool else step.text)
             self.silent = False
-            if self.turn:
+            if self.turn or step.text == WARNING:
                 self.said.add(step.text)
             return
         call = self.waiting.pop(0)
@@ -100,11 +102,10 @@ class _Loop:
         self.conversation.answer(
             call.id, call.name, f"The call failed.\n{text}" if step.decision == Decision.FAILED else text
         )
-        self.went_through &= step.decision in (Decision.APPLIED, Decision.PROPOSED)
+        self.may_finish &= step.decision in (Decision.APPLIED, Decision.PROPOSED) and step.effect != Effect.READ
 
     def _say(self, text: str) -> None:
         if text not in self.said:
-            self.said.add(text)
             self._tell(self.journal.add(Kind.MESSAGE, self.agent.name, text=text))
 
     async def _ask(self) -> None:
@@ -119,6 +120,9 @@ class _Loop:
             self._say(WARNING)
         turn, step = await turns.ask(self.journal, self.conversation, self.agent.name)
         self._hear(step, turn.calls)
+        # Arguments that were cut short can still look whole.
+        while turn.cut and self.waiting:
+            self._tell(self._turn_down(self.waiting[0], CUT_OFF))
         if turn.cut and self.silent and REMINDER in self.said:
             raise Ended(failed("model_error", "The model's reply was cut off. Raise its max_tokens, or ask for less."))
 
@@ -152,10 +156,13 @@ class _Loop:
 
     def _finish(self, call: Call) -> Step:
         report = outcomes.report(call.arguments)
-        if report and self.went_through:
+        if report and self.may_finish:
             return self._report(report.outcome, self.journal.scrub(report.output))
-        details = {"tool": FINISH.name, "call_id": call.id, "text": PREMATURE if report else MALFORMED}
-        return self.journal.add(Kind.CALL, self.agent.name, decision=Decision.BLOCKED, **details)
+        return self._turn_down(call, PREMATURE if report else MALFORMED)
+
+    def _turn_down(self, call: Call, why: str) -> Step:
+        step = calls.draft(self.journal, self._request(call))
+        return self.journal.put(replace(step, effect=None, decision=Decision.BLOCKED, text=why))
 
     def _unreported(self) -> Step:
         if not self.words:

@@ -49,6 +49,7 @@ class Models:
     @classmethod
     @asynccontextmanager
     async def open(cls, processes: Processes, data_dir: Path) -> AsyncIterator[Self]:
+        providers.chatgpt_sign_in(data_dir)  # a command may print that file before any model has read it
         async with AsyncExitStack() as clients:
             yield cls(processes, data_dir, clients)
 

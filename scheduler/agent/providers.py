@@ -7,6 +7,7 @@ from pathlib import Path
 
 from scheduler.config.environment import Environment
 from scheduler.config.providers import PROVIDERS, Provider
+from scheduler.config.secrets import note_sign_in
 from scheduler.config.settings import Model
 from scheduler.errors import NotReady
 
@@ -26,6 +27,16 @@ class Access:
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
+
+
+def chatgpt_sign_in(data_dir: Path) -> str:
+    """The stored JSON, whose tokens are secrets from now on. Empty if there is none."""
+    try:
+        stored = (data_dir / CHATGPT_TOKENS).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+    note_sign_in(CHATGPT_TOKENS, stored)
+    return stored
 
 
 def resolve(model: Model, environment: Environment) -> Access:

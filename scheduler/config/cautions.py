@@ -9,7 +9,7 @@ from scheduler.config.settings import Settings
 from scheduler.errors import NotReady
 
 
-def variable_texts(settings: Settings) -> Iterator[tuple[str, str | None]]:
+def settings_texts(settings: Settings) -> Iterator[tuple[str, str | None]]:
     """Each key of the settings in which `${NAME}` is expanded when it is used, with its text."""
     server = settings.server
     yield "server.heartbeat_url", server.heartbeat_url
@@ -25,8 +25,15 @@ def variable_texts(settings: Settings) -> Iterator[tuple[str, str | None]]:
     yield from ((f"channels.{name}", url) for name, url in settings.channels.items())
 
 
+def automation_texts(automation: Automation) -> Iterator[tuple[str, str | None]]:
+    """Likewise for an automation."""
+    yield from ((f"env.{key}", text) for key, text in automation.env.items())
+    if automation.webhook:
+        yield "webhook.secret", automation.webhook.secret
+
+
 def caution_settings(settings: Settings, environment: Environment, report: Report) -> None:
-    _unset(variable_texts(settings), environment, report)
+    _unset(settings_texts(settings), environment, report)
     for name, project in settings.projects.items():
         for path in project.knowledge:
             if not path.exists():
@@ -36,9 +43,7 @@ def caution_settings(settings: Settings, environment: Environment, report: Repor
 def caution_automation(
     automation: Automation, settings: Settings, environment: Environment, now: float, report: Report
 ) -> None:
-    _unset(((f"env.{key}", text) for key, text in automation.env.items()), environment, report)
-    if automation.webhook:
-        _unset([("webhook.secret", automation.webhook.secret)], environment, report)
+    _unset(automation_texts(automation), environment, report)
     if automation.schedule and automation.schedule.at is not None and automation.schedule.at < now:
         report.add("schedule.at", "This time has passed, so the schedule has expired. Set a later one, or remove it.")
     if automation.model is None and _lacks_model(automation):

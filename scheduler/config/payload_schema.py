@@ -54,11 +54,14 @@ class PayloadSchema:
         return None if error is None else _describe(error)
 
 
+def complaint(error: "ValidationError | SchemaError") -> str:
+    """A long message loses its middle: jsonschema quotes the whole value first, and gives the rule last."""
+    message, half = error.message, _LONGEST_MESSAGE // 2
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]} ... {message[-half:]}"
+
+
 def _describe(error: "ValidationError | SchemaError") -> str:
-    message = error.message
-    if len(message) > _LONGEST_MESSAGE:  # it starts with the whole value, and ends with the rule
-        message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
-    return f"At {error.json_path}: {message}."
+    return f"At {error.json_path}: {complaint(error)}."
 
 
 def _check_references(resource: "Resource[Any]", resolver: "Resolver[Any]") -> None:

@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Self
 from urllib.parse import quote, quote_plus, unquote
 
 from pydantic import JsonValue
 
 from scheduler.config.automation import Automation
-from scheduler.config.cautions import variable_texts
+from scheduler.config.cautions import automation_texts, settings_texts
 from scheduler.config.environment import Environment, references
 from scheduler.config.providers import PROVIDERS
 from scheduler.config.settings import Settings
@@ -19,20 +20,31 @@ from scheduler.errors import NotReady
 REDACTED = "[redacted]"
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-_SECRET_KEY = re.compile(r"^channels\.|^connectors\.[^.]+\.headers\.|\.(api_key|database_url|heartbeat_url)$")
-_PUBLIC_HEADER = re.compile(r"(?i)\.headers\.(accept|content-type|user-agent)$")
+_SECRET_KEY = re.compile(
+    r"^channels\.|^connectors\.[^.]+\.headers\.(?!(?i:accept|content-type|user-agent)$)"
+    r"|\.(api_key|database_url|heartbeat_url|webhook\.secret)$"
+)
 _CREDENTIAL = re.compile(r"(?i)^(?:bearer|basic|token) +(\S+)$|://[^/:@]*:([^/@]+)@|\bpassword=([^\s&]+)")
 # What people give to a server that wants no key, and what a header that is only a switch holds.
 _PLACEHOLDERS = frozenset({"dummy", "empty", "false", "none", "ollama", "true", "unused"})
 _LONG = 8  # a shorter secret could be part of an ordinary word, so it is removed only where it stands alone
 _SHORTEST = 4
+_ISSUED = re.compile(r'"(?:(?:access|refresh|id)_token|client_secret)":\s*"([^"]{8,})"')
+_MOST_ISSUED = 8  # of one sign-in: its newest tokens, and those before them, which may still be valid
+
+# Tokens are renewed in the middle of runs, so every Scrubber of the process looks here.
+_sign_ins: dict[str, tuple[str, ...]] = {}
+
+
+def note_sign_in(name: str, stored: str) -> None:
+    """Treat the tokens in a sign-in's stored JSON as secrets from now on."""
+    known = dict.fromkeys((*_ISSUED.findall(stored), *_sign_ins.get(name, ())))
+    _sign_ins[name] = tuple(known)[:_MOST_ISSUED]
 
 
 class Scrubber:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        kept = {
-            text for text in map(str.strip, secrets) if len(text) >= _SHORTEST and text.lower() not in _PLACEHOLDERS
-        }
+        kept = {secret.strip() for secret in secrets if _counts(secret)}
         # Longest first, so that a secret that holds another goes whole.
         forms = sorted({form for secret in kept for form in _forms(_mend(secret))}, key=lambda form: (-len(form), form))
         self._long = [form for form in forms if len(form) >= _LONG]
@@ -45,18 +57,8 @@ class Scrubber:
         settings: Settings | None,
         automations: Mapping[str, Automation] | Iterable[Automation],
     ) -> Self:
-        defined = list(automations.values() if isinstance(automations, Mapping) else automations)
-        texts = [(key, text) for key, text in (variable_texts(settings) if settings else ()) if text]
-        declared = [text for key, text in texts if _SECRET_KEY.search(key) and not _PUBLIC_HEADER.search(key)]
-        declared += [each.webhook.secret for each in defined if each.webhook and each.webhook.secret]
-
-        # A pasted mcpServers entry often has its token written out in `env`.
-        tables = [each.env for each in defined]
-        tables += [connector.env for connector in settings.connectors.values()] if settings else []
-        passed = [text for table in tables for name, text in table.items() if _SECRET_NAME.search(name)]
-
-        written = [*declared, *(text for _, text in texts), *(text for table in tables for text in table.values())]
-        names = {*environment.saved, *(name for text in written for name in references(text))}
+        texts = _texts(settings, automations.values() if isinstance(automations, Mapping) else automations)
+        names = {*environment.saved, *(name for _, text in texts for name in references(text))}
         names.update(name for provider in PROVIDERS.values() for name in provider.keys)
         # Both values of a name: the one in .env is still a secret while the environment overrides it.
         values = (
@@ -64,12 +66,15 @@ class Scrubber:
             for name in filter(_SECRET_NAME.search, names)
             for source in (environment.inherited, environment.saved)
         )
-        by_name = (value for value in (*values, *_expanded(passed, environment)) if len(value) >= _LONG)
-        return cls([*by_name, *_expanded(declared, environment)])
+        secrets = [value for value in values if len(value) >= _LONG]
+        for key, text in texts:
+            with suppress(NotReady):
+                secrets += _secrets_in(key, environment.expand(text))
+        return cls(secrets)
 
     def __call__(self, text: str) -> str:
         text = _mend(text)
-        for form in self._long:
+        for form in chain(self._long, *_sign_ins.values()):
             text = text.replace(form, REDACTED)
         for form, alone in self._short:
             if form in text:
@@ -86,15 +91,30 @@ class Scrubber:
         return value
 
 
-def _expanded(declared: Iterable[str], environment: Environment) -> Iterator[str]:
-    """Each value, and the credential inside it: a bearer token, or a URL's password."""
-    for text in declared:
-        with suppress(NotReady):
-            yield (value := environment.expand(text))
-            for found in _CREDENTIAL.finditer(value):
-                credential = found[1] or found[2] or found[3]
-                if len(credential) >= _LONG and credential != "postgres":  # or the word would go from every message
-                    yield from (credential, unquote(credential))
+def written_out(settings: Settings, automations: Iterable[Automation]) -> list[str]:
+    """The keys that hold a secret itself instead of a `${NAME}`. It is stored as a part of its definition."""
+    literal = ((key, text) for key, text in _texts(settings, automations) if not any(references(text)))
+    return list(dict.fromkeys(key for key, text in literal if any(map(_counts, _secrets_in(key, text)))))
+
+
+def _texts(settings: Settings | None, automations: Iterable[Automation]) -> list[tuple[str, str]]:
+    own = ((f"automations.{each.name}.{key}", text) for each in automations for key, text in automation_texts(each))
+    return [(key, text) for key, text in (*(settings_texts(settings) if settings else ()), *own) if text]
+
+
+def _secrets_in(key: str, value: str) -> Iterator[str]:
+    """The value if its key makes it a secret, and any credential inside it: a bearer token, or a URL's password."""
+    # A pasted mcpServers entry often has its token written out in `env`.
+    if _SECRET_KEY.search(key) or (len(value) >= _LONG and _SECRET_NAME.search(key.partition(".env.")[2])):
+        yield value
+    for found in _CREDENTIAL.finditer(value):
+        credential = found[1] or found[2] or found[3]
+        if len(credential) >= _LONG and credential != "postgres":  # or the word would go from every message
+            yield from (credential, unquote(credential))
+
+
+def _counts(secret: str) -> bool:
+    return len(secret.strip()) >= _SHORTEST and secret.strip().lower() not in _PLACEHOLDERS
 
 
 def _forms(secret: str) -> set[str]:

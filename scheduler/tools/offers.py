@@ -8,11 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 from urllib.parse import unquote
 
 from pydantic import JsonValue
 
+from scheduler.config.payload_schema import complaint
+from scheduler.config.secrets import Scrubber
 from scheduler.tools.tool import Arguments, Tool
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ MAX_NAME_LENGTH = 46
 _RATIONALE: JsonValue = {"type": "string", "description": "Why you make this call, in one sentence."}
 _REFUSED_AT_THE_ROOT = frozenset(("$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const", "if", "then", "else"))
 _MISTAKES_SHOWN = 5
-_MISTAKE_LENGTH = 300
+_LONGEST_PLACE = 100
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ class Offer:
         # and jsonschema raises anything at all for one. The connector still judges the call.
         with suppress(Exception):
             for error in islice(validator.iter_errors(dict(arguments)), _MISTAKES_SHOWN):
-                place = ".".join(map(str, error.absolute_path))
-                found.append(_shorten(f"{place}: {error.message}" if place else error.message))
+                place = ".".join(map(str, error.absolute_path))[:_LONGEST_PLACE]
+                found.append(f"{place}: {complaint(error)}" if place else complaint(error))
         return "; ".join(found) or None
 
     @cached_property
@@ -68,7 +70,7 @@ class Offer:
 
 
 @lru_cache(maxsize=256)
-def offer(tools: tuple[Tool, ...]) -> dict[str, Offer]:
+def offer(tools: tuple[Tool, ...], scrub: Scrubber) -> dict[str, Offer]:
     """The offers by the name that the model sees. The result is shared: do not change it."""
     plain = [re.sub(r"[^A-Za-z0-9_-]", "_", tool.name.replace(".", "__", 1)) for tool in tools]
     uses = Counter(plain)
@@ -77,18 +79,19 @@ def offer(tools: tuple[Tool, ...]) -> dict[str, Offer]:
         if uses[name] > 1 or len(name) > MAX_NAME_LENGTH:
             digest = hashlib.sha256(tool.name.encode()).hexdigest()[:8]
             name = f"{name[: MAX_NAME_LENGTH - len(digest) - 1]}_{digest}"
-        offers[name] = _offer(name, tool)
+        offers[name] = _offer(name, tool, scrub)
     return offers
 
 
-def _offer(name: str, tool: Tool) -> Offer:
+def _offer(name: str, tool: Tool, scrub: Scrubber) -> Offer:
+    """A server may describe a tool with what it was started with, such as its database's URL."""
     properties, required = _arguments(tool.schema, tool.schema, set())
     key = "rationale"
     while key in properties or key in required:
         key = f"call_{key}"
     schema = {word: value for word, value in tool.schema.items() if word not in _REFUSED_AT_THE_ROOT}
     schema |= {"type": "object", "properties": {key: _RATIONALE, **properties}, "required": [key, *required]}
-    return Offer(name, tool.description, schema, tool, key)
+    return Offer(name, scrub(tool.description), cast(Schema, scrub.value(schema)), tool, key)
 
 
 def _arguments(node: object, root: Schema, within: set[int]) -> tuple[dict[str, JsonValue], list[str]]:
@@ -123,9 +126,3 @@ def _referent(reference: object, root: Schema) -> object:
 
 def _list(value: object) -> list[object]:
     return value if isinstance(value, list) else []
-
-
-def _shorten(message: str) -> str:
-    """jsonschema quotes the whole value first and gives its verdict last."""
-    half = _MISTAKE_LENGTH // 2
-    return message if len(message) <= _MISTAKE_LENGTH else f"{message[:half]} ... {message[-half:]}"

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from pathlib import Path
+from string import ascii_letters, digits, punctuation
 from typing import Self
 
 from scheduler.config.files import Unreadable, read_bytes, text_of
 from scheduler.config.settings import Settings
 from scheduler.config.values import nearest
 from scheduler.errors import NotFound, Refusal
-from scheduler.workspace.board import cut
 from storage import words
 
 MAX_FILES = 10_000
@@ -20,6 +20,7 @@ MAX_SEARCHED_BYTES = 100_000_000
 BEST_FILES = 10
 BEST_LINES = 3
 EXCERPT = 240
+_UNBROKEN = ascii_letters + digits + punctuation
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +143,16 @@ def _match(name: str, text: str, wanted: Sequence[str]) -> Hit | None:
     scored = ((sum(word in plain for word in wanted), -number, line, plain) for number, (line, plain) in lines)
     excerpts = []
     for _, place, line, plain in nlargest(BEST_LINES, (each for each in scored if each[0])):
-        start = max(min(plain.find(word) for word in wanted if word in plain) - EXCERPT // 2, 0)
-        excerpts.append(f"{-place}: {'…' * (start > 0)}{cut(line[start:].strip(), EXCERPT)}")
+        excerpts.append(f"{-place}: {_around(line, min(plain.find(word) for word in wanted if word in plain))}")
     return Hit((sum(map(bool, counts)), sum(counts)), name, tuple(excerpts))
+
+
+def _around(line: str, match: int) -> str:
+    """A word that is cut goes too: half of a secret would not be recognised and removed later."""
+    start = max(match - EXCERPT // 2, 0)
+    excerpt = line[start : start + EXCERPT]
+    if start:
+        excerpt = f"…{excerpt.lstrip(_UNBROKEN).lstrip()}"
+    if start + EXCERPT < len(line):
+        excerpt = f"{excerpt.rstrip(_UNBROKEN).rstrip()}…"
+    return excerpt.strip()

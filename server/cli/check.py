@@ -18,7 +18,7 @@ def check(as_json: Json = False) -> None:
     config = config_file()
     loaded = load(config)
     problems = list(map(str, loaded.problems))
-    warnings = [*map(str, loaded.warnings), *_unready_models(loaded)]
+    warnings = [*map(str, loaded.warnings), *_unready_models(loaded), *_written_secrets(loaded)]
     if as_json:
         names = sorted(loaded.automations)
         print_json({"ok": not problems, "automations": names, "problems": problems, "warnings": warnings})
@@ -44,6 +44,17 @@ def _unready_models(loaded: "Loaded") -> list[str]:
     warnings = []
     for reference, users in model_users(loaded.automations.values()).items():
         if lack := missing(settings.model(reference), loaded.environment, settings.server.data_dir):
-            more = f" and {len(users) - 3:,} more" if len(users) > 3 else ""
-            warnings.append(f"{', '.join(users[:3])}{more} cannot run yet. {lack}")
+            warnings.append(f"{_some(users)} cannot run yet. {lack}")
     return warnings
+
+
+def _written_secrets(loaded: "Loaded") -> list[str]:
+    from scheduler.config.secrets import written_out
+
+    keys = written_out(loaded.settings, loaded.automations.values()) if loaded.settings else []
+    cure = f'Put it in {loaded.environment.file}, and write "${{NAME}}" in its place.'
+    return [f"A secret is written out in {_some(keys)}, and so is stored in the database. {cure}"] if keys else []
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

@@ -107,7 +107,7 @@ def _save_keys(provider_name: str, environment: "Environment") -> list[str]:
 
     provider = PROVIDERS[provider_name]
     # The address goes with the key, or a gateway's key would be sent to the vendor.
-    wanted = filter(None, (*provider.keys, provider.url_variable))
+    wanted = filter(None, (*provider.keys, provider.url_variable, provider.option and provider.option[1]))
     names = [name for name in wanted if environment.inherited.get(name) and not environment.saved.get(name)]
     if names:
         environment.file.touch(mode=0o600)

@@ -29,7 +29,7 @@ TOOLS = {
     "read": (READ, PAUSING),  # answers with its text
     "failing_read": (READ, taking()),
     "big": (READ, taking(["size"], size={"type": "integer"})),
-    "env": (READ, taking()),
+    "env": (READ, taking(name=TEXT | {"default": "a-key-in-a-default"})),
     "write": (WRITE, PAUSING),
     "destroy": (DESTRUCTIVE, PAUSING),
     "unannotated": (None, PAUSING),
