@@ -115,6 +115,20 @@ async def test_an_assistant_does_not_see_what_an_unexposed_agent_said_on_an_expo
         assert (await issues.page(core, ASSISTANT)).issues[0].comments == []
 
 
+async def test_an_assistant_learns_nothing_of_an_unexposed_source_or_issue_from_an_exposed_one(board, model):
+    public = model.toml("public") + agent("public", 'tools = ["board.*"]\nmode = "run_only"\nexpose = true')
+    async with board(LOGS + public) as (core, act):
+        await run(core, "logs")
+        model.script("public", opening(findings=["logs/a"]), finish())
+        await run(core, "public")
+        assert [(await issues.get(core, each, 1)).findings for each in (OWNER, ASSISTANT)] == [["logs/a"], []]
+
+        await issues.update(core, OWNER, 1, status="done")
+        await act(opening())
+        with pytest.raises(Refusal, match="Another issue is open with the same key"):
+            await issues.update(core, ASSISTANT, 1, status="todo")
+
+
 async def test_changes_to_an_observe_only_issue_and_by_a_run_on_it_are_only_proposed(board, model):
     async with board() as (core, act):
         await act(opening())

@@ -68,7 +68,7 @@ def whole(tx: Tx, caller: Caller, base_url: str | None, issue: Issue, after: int
         _view(tx, caller, base_url, issue, issues.comments(tx, issue.number, after + 1, last)),
         next_after=last if last < issue.comments else None,
         contract={term: text for term, text in contract if text},
-        findings=issues.evidence(tx, issue.number, Evidence.FINDING),
+        findings=_findings(tx, caller, issue),
         hypotheses=issues.evidence(tx, issue.number, Evidence.HYPOTHESIS),
         runs=[
             LastRun(run.label, run.status, run.outcome, iso(run.finished_at)) for run in runs.of_issue(tx, issue.number)
@@ -78,6 +78,13 @@ def whole(tx: Tx, caller: Caller, base_url: str | None, issue: Issue, after: int
 
 def sees(tx: Tx, caller: Caller, automation: str) -> bool:
     return caller.is_person or caller.sees(automation, bool(automations.require(tx, automation).exposed))
+
+
+def _findings(tx: Tx, caller: Caller, issue: Issue) -> list[str]:
+    """Each is named after its source, which is an automation."""
+    sources = {name: name.partition("/")[0] for name in issues.evidence(tx, issue.number, Evidence.FINDING)}
+    seen = {source for source in set(sources.values()) if sees(tx, caller, source)}
+    return [name for name, source in sources.items() if source in seen]
 
 
 def _view(tx: Tx, caller: Caller, base_url: str | None, issue: Issue, said: list[Comment]) -> IssueView:

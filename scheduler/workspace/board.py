@@ -88,7 +88,9 @@ def check_move(tx: Tx, issue: Issue, status: Status, voice: str) -> None:
         raise Forbidden(f"A person cancelled issue {issue.number}, so it stays closed.")
     reopens = issue.status not in OPEN and status in OPEN
     if reopens and issue.key and (successor := issues.open_with_key(tx, issue.project, issue.key)):
-        raise Refusal(f"Issue {successor.number} is open with the same key. Use that one, or close it first.")
+        unnamed = voice == Voice.ASSISTANT and successor.automation != issue.automation  # it may not be exposed
+        which = "Another issue" if unnamed else f"Issue {successor.number}"
+        raise Refusal(f"{which} is open with the same key. Use that one, or close it first.")
 
 
 def move(tx: Tx, issue: Issue, status: Status, author: Author) -> Issue:
