@@ -80,6 +80,15 @@ async def test_each_senders_delivery_is_accepted_with_its_event_and_id(cores):
             assert logged.key == (None if name == "sentry" else "one"), name
 
 
+async def test_slacks_interactions_and_gitlabs_signed_deliveries_have_their_events(cores):
+    config = "".join(hooked(f'signature = "{name}"\nsecret = "{SECRET}"', name) for name in ("slack", "standard"))
+    click, push = '{"type": "block_actions"}', '{"object_kind": "push"}'
+    async with sending(cores, config) as hooks:
+        await hooks.post(click.encode(), SENDERS["slack"](click, SECRET, NOW), "slack")
+        await hooks.post(push.encode(), standard(push, SECRET, NOW) | {"x-gitlab-event": "Push Hook"}, "standard")
+        assert [(await hooks.log(name))[0].event for name in ("slack", "standard")] == ["block_actions", "Push Hook"]
+
+
 @pytest.mark.parametrize("sender", SENDERS)
 def test_another_secret_or_no_signature_is_refused(sender):
     with pytest.raises(Unauthentic, match="does not match"):

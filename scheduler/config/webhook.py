@@ -73,7 +73,7 @@ class Webhook(Table):
     def cut(self, body: JsonValue) -> JsonValue:
         """What a run is given. Fields are keyed by their paths, and one that is missing is there as null."""
         if self.payload is Payload.FIELDS:
-            return {path: _find(path, body) for path in self.fields}
+            return {path: find(path, body) for path in self.fields}
         return body if self.payload is Payload.FULL else None
 
     def described(self) -> dict[str, JsonValue]:
@@ -97,7 +97,7 @@ class Webhook(Table):
                     yield "when", str(error)
         filled = _without_nulls(self.example)
         for path in self.fields:
-            if _find(path, self.example) is None and _find(path, filled) in (None, []):
+            if find(path, self.example) is None and find(path, filled) in (None, []):
                 yield "fields", f"It has nothing at '{path}'."
 
     @cached_property
@@ -105,7 +105,7 @@ class Webhook(Table):
         return json.dumps(self.json_schema)
 
 
-def _find(path: str, body: JsonValue) -> JsonValue:
+def find(path: str, body: JsonValue) -> JsonValue:
     try:
         return JsonPath.parse(path).find(body)
     except ConditionError:  # such as length() of something that this payload lacks

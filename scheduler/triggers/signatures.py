@@ -36,19 +36,19 @@ class Scheme:
     timestamp: tuple[str, str] | None = None  # its header, and its prefix there
     key: Callable[[str], bytes] = str.encode
     id: str | None = None  # a header, or a path that starts with "body."
-    event: str | None = None  # likewise
+    event: tuple[str, ...] = ()  # likewise; the first that is there
 
 
 SCHEMES = {
-    Sender.GITHUB: Scheme("x-hub-signature-256", "sha256=", id="x-github-delivery", event="x-github-event"),
-    Sender.GITLAB: Scheme("x-gitlab-token", encoding=None, id="idempotency-key", event="x-gitlab-event"),
+    Sender.GITHUB: Scheme("x-hub-signature-256", "sha256=", id="x-github-delivery", event=("x-github-event",)),
+    Sender.GITLAB: Scheme("x-gitlab-token", encoding=None, id="idempotency-key", event=("x-gitlab-event",)),
     Sender.SLACK: Scheme(
         "x-slack-signature",
         "v0=",
         preamble="v0:{timestamp}:",
         timestamp=("x-slack-request-timestamp", ""),
         id="body.event_id",
-        event="body.event.type",
+        event=("body.event.type", "body.type"),  # the second for a click or a shortcut
     ),
     Sender.STRIPE: Scheme(
         "stripe-signature",
@@ -57,15 +57,15 @@ SCHEMES = {
         preamble="{timestamp}.",
         timestamp=("stripe-signature", "t="),
         id="body.id",
-        event="body.type",
+        event=("body.type",),
     ),
-    Sender.LINEAR: Scheme("linear-signature", id="linear-delivery", event="linear-event"),
-    Sender.SENTRY: Scheme("sentry-hook-signature", event="sentry-hook-resource"),
+    Sender.LINEAR: Scheme("linear-signature", id="linear-delivery", event=("linear-event",)),
+    Sender.SENTRY: Scheme("sentry-hook-signature", event=("sentry-hook-resource",)),
     Sender.PAGERDUTY: Scheme(
-        "x-pagerduty-signature", "v1=", separator=",", id="x-webhook-id", event="body.event.event_type"
+        "x-pagerduty-signature", "v1=", separator=",", id="x-webhook-id", event=("body.event.event_type",)
     ),
     Sender.SHOPIFY: Scheme(
-        "x-shopify-hmac-sha256", encoding=Encoding.BASE64, id="x-shopify-webhook-id", event="x-shopify-topic"
+        "x-shopify-hmac-sha256", encoding=Encoding.BASE64, id="x-shopify-webhook-id", event=("x-shopify-topic",)
     ),
     Sender.STANDARD: Scheme(
         "webhook-signature",
@@ -76,7 +76,7 @@ SCHEMES = {
         timestamp=("webhook-timestamp", ""),
         key=_base64_key,
         id="webhook-id",
-        event="body.type",
+        event=("body.type", "x-gitlab-event"),  # GitLab signs this way when it is given a signing token
     ),
 }
 ALIASES = {f"webhook-{part}": f"svix-{part}" for part in ("id", "timestamp", "signature")}

@@ -2,15 +2,14 @@
 
 import hashlib
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from pydantic import JsonValue
 
-from scheduler.conditions import ConditionError, JsonPath
+from scheduler.conditions import ConditionError
 from scheduler.config.secrets import Scrubber
-from scheduler.config.webhook import Payload, Sender, Webhook
+from scheduler.config.webhook import Payload, Sender, Webhook, find
 from scheduler.errors import Refusal
 from scheduler.triggers import payloads
 from scheduler.triggers.excerpts import excerpt
@@ -20,13 +19,12 @@ from storage.deliveries import Verdict
 
 LONGEST_LABEL = 200
 UNREADABLE_KEPT = 10_000  # bytes, for the log
-_MEND = Scrubber()
 _OPENS_JSON = re.compile(r"\s*[{\[]")
 
 # Where to look when the sender is not named. An id in the body is left out: it may well be the subject's own.
 _ANY_ID = tuple(each.id for each in SCHEMES.values() if each.id and not each.id.startswith("body."))
 _ANY_EVENT = (
-    *(each.event for each in SCHEMES.values() if each.event and not each.event.startswith("body.")),
+    *(place for each in SCHEMES.values() for place in each.event if not place.startswith("body.")),
     *("body.event.type", "body.type", "body.event"),
 )
 
@@ -78,12 +76,12 @@ def judge(webhook: Webhook, headers: Headers, raw: bytes, scrub: Scrubber, event
         return Judgement(start, greeting if ping else Objection(Reason.UNREADABLE, str(error)))
 
     scheme = SCHEMES[webhook.signature] if isinstance(webhook.signature, Sender) else None
-    event = _label((scheme.event,) if scheme else _ANY_EVENT, headers, body.value, scrub) or event
+    event = _label(scheme.event if scheme else _ANY_EVENT, headers, body.value, scrub) or event
     challenge = _challenge(body.value) if webhook.signature in (Sender.SLACK, None) else None
     if ping or challenge:
         return Judgement(body.text, greeting, event, challenge=challenge)
 
-    own = (webhook.dedupe and _text(_find(webhook.dedupe, body.value))) or None
+    own = (webhook.dedupe and _text(find(webhook.dedupe, body.value))) or None
     key = own or _label((scheme.id, "idempotency-key") if scheme else _ANY_ID, headers, body.value, scrub)
     if objection := unwanted(webhook, headers, body.value, event) or invalid(webhook, body.value):
         return Judgement(body.text, replace(objection, message=scrub(objection.message)), event, key)
@@ -112,7 +110,7 @@ def run_input(webhook: Webhook, body: Body) -> str | None:
     return body.text if webhook.payload is Payload.FULL else None
 
 
-def manual_input(webhook: Webhook, context: str | None, scrub: Scrubber = _MEND) -> tuple[str | None, str | None]:
+def manual_input(webhook: Webhook, context: str | None, scrub: Scrubber) -> tuple[str | None, str | None]:
     """A manual run's context and input: a JSON object or array is a payload, and any other text a message."""
     if context is None or not _OPENS_JSON.match(context):
         return context, None
@@ -137,15 +135,9 @@ def _challenge(body: JsonValue) -> str | None:
 def _label(places: tuple[str | None, ...], headers: Headers, body: JsonValue, scrub: Scrubber) -> str | None:
     """The first that is there, of these headers and paths."""
     for place in filter(None, places):
-        found = _find(place.removeprefix("body."), body) if place.startswith("body.") else header(headers, place)
+        found = find(place.removeprefix("body."), body) if place.startswith("body.") else header(headers, place)
         if isinstance(found, str) and found:
             return _text(scrub(found))
-    return None
-
-
-def _find(path: str, body: JsonValue) -> JsonValue:
-    with suppress(ConditionError):
-        return JsonPath.parse(path).find(body)
     return None
 
 

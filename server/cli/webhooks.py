@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from server.cli.options import Json, Limit, Since, call, client, instant_since
+from server.cli.options import Json, Limit, Since, call, instant_since, listing
 from server.cli.output import FAILED, ago, bold, count, dim, fail, local_time, print_json, say, state, table
 from server.cli.runs import attend
 from server.local import LINE_LIMIT
@@ -82,14 +82,7 @@ def deliveries(
     as_json: Json = False,
 ) -> None:
     """List the latest deliveries, and what became of each."""
-    found: list[Any] = []
-    cursor = None
-    with client() as daemon:
-        while len(found) < limit:
-            page = daemon.call("webhooks.page", name=name, status=status, limit=limit - len(found), cursor=cursor)
-            found += page["deliveries"]
-            if (cursor := page["next_cursor"]) is None:
-                break
+    found = listing("webhooks.page", "deliveries", limit, name=name, status=status)
     if as_json:
         print_json(found)
         return
