@@ -24,16 +24,16 @@ async def caller(core: Core, request: HTTPConnection, *, keys_only: bool = False
     return None
 
 
-def challenge(core: Core, request: HTTPConnection | None = None) -> Response:
+def challenge(core: Core, request: HTTPConnection) -> Response:
     """The 401 from which a client learns how to get in."""
     parameters = {"realm": "Watchbill"}
     error, description = "unauthorized", f"{ADVICE}."
-    if request and "authorization" in request.headers:
+    if "authorization" in request.headers:
         error = parameters["error"] = "invalid_token"
         description = f"That key or token is unknown, expired or revoked. {description}"
     if issuer := Issuer.of(core):
         # Hosted assistants insist that the resource is the URL that was typed, down to a final slash.
-        slash = "/" if request and request.scope["path"].endswith("/") else ""
+        slash = "/" if request.scope["path"].endswith("/") else ""
         parameters |= {"resource_metadata": f"{issuer.url}{RESOURCE_DOCUMENT}{MCP_PATH}{slash}", "scope": SCOPE}
     header = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in parameters.items())
     return JSONResponse({"error": error, "error_description": description}, 401, {"WWW-Authenticate": header})

@@ -15,12 +15,20 @@ from scheduler.config.settings import Settings
 from scheduler.config.values import Effect
 from scheduler.service.caller import Caller
 from scheduler.service.core import Core
+from scheduler.service.lookup import MAX_PAGE
+from scheduler.service.runs import Progress
 
 JsonObject = dict[str, JsonValue]
-Progress = Callable[[int, str], Awaitable[None]]
 
-LONGEST_PAGE = 200
-_JSON_TYPES: dict[object, str] = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object"}
+_JSON_TYPES: dict[object, str] = {
+    dict: "object",
+    NoneType: "null",
+    list: "array",
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+}
 
 
 def _as_text(value: object) -> object:
@@ -28,7 +36,7 @@ def _as_text(value: object) -> object:
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]  # some clients parse a string that looks like JSON before they send it
-Limit = Annotated[int, Field(ge=1), AfterValidator(lambda limit: min(limit, LONGEST_PAGE))]
+Limit = Annotated[int, Field(ge=1), AfterValidator(lambda limit: min(limit, MAX_PAGE))]
 
 
 class Arguments(BaseModel):
@@ -109,14 +117,14 @@ class _Flat(GenerateJsonSchema):
 
 
 def _schema_of(kind: Any) -> JsonSchemaValue:
-    """The shape of a view, with no `$ref` and no `anyOf`: clients check every reply against it, so it is kept cheap."""
+    """The shape of a view. Each part has one type and no `$ref`, which is all that the strictest clients take."""
     origin = get_origin(kind)
     if origin in (Union, UnionType):
-        inner, *others = (each for each in get_args(kind) if each is not NoneType)
-        schema = {} if others else _schema_of(inner)
-        return schema and {**schema, "type": [schema["type"], "null"]}
+        return {"anyOf": [_schema_of(each) for each in get_args(kind)]}
+    if kind is JsonValue:
+        return {"anyOf": [{"type": name} for name in _JSON_TYPES.values()]}
     if origin in (list, tuple):
         return {"type": "array", "items": _schema_of(get_args(kind)[0])}
     if is_dataclass(kind):
         return {"type": "object", "properties": {name: _schema_of(of) for name, of in get_type_hints(kind).items()}}
-    return {"type": _JSON_TYPES[origin or kind]} if (origin or kind) in _JSON_TYPES else {}
+    return {"type": _JSON_TYPES[origin or kind]}
