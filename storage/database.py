@@ -30,11 +30,12 @@ class Connection(Protocol):
 class Tx:
     """One operation's view of a transaction."""
 
-    __slots__ = ("_connection", "now", "topics")
+    __slots__ = ("_connection", "now", "outages", "topics")
 
-    def __init__(self, connection: Connection, now: float) -> None:
+    def __init__(self, connection: Connection, now: float, outages: tuple[type[Exception], ...] = ()) -> None:
         self._connection = connection
         self.now = now
+        self.outages = outages  # errors that doom the whole transaction, which no operation may swallow
         self.topics: set[str] = set()
 
     def run(self, sql: str, *parameters: Value) -> int:

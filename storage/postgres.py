@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
@@ -24,7 +25,7 @@ WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({LO
 READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 TOPICS_AT_ONCE = 100  # a notification holds 8,000 bytes
 ORDERS = "cancel:"  # how the topics begin that make their listener act, where the others make it look
-QUIET = 5.0
+QUIET = 2.0
 RECONNECT = 0.5
 LONG_WORK = 3_600.0
 
@@ -34,9 +35,10 @@ class Postgres:
 
     def __init__(self, address: Address) -> None:
         self.signals = Signals()  # with the topics of other processes' commits
-        self.lost_at: float | None = None  # by the monotonic clock, while the server cannot be reached
+        self.reachable = True
+        self.missed_at = -math.inf  # when it last was not, by the monotonic clock
         self._origin = secrets.token_hex(8)
-        self._writer, self._listener = Session(address), Session(address)
+        self._writer, self._listener = Session(address), Session(address, patience=2 * QUIET)
         self._readers = [Session(address) for _ in range(READERS)]
         self._free: asyncio.LifoQueue[Session] = asyncio.LifoQueue()
         for reader in self._readers:
@@ -104,19 +106,19 @@ class Postgres:
     async def _listen(self) -> None:
         while True:
             try:
-                if self.lost_at is not None:
+                if not self.reachable:
                     await self._subscribe()
                     log.info("PostgreSQL answers again.")
-                    self.lost_at = None
+                    self.reachable = True
                     self._wake_all()
                 for payload in await self._listener.notifications(QUIET):
                     origin, *topics = payload.split("\n")
                     if origin != self._origin:
                         self.signals.publish(topics)
             except (StoreError, psycopg.Error) as error:
-                if self.lost_at is None:
+                if self.reachable:
                     log.warning("%s", error)
-                    self.lost_at = time.monotonic()
+                self.reachable, self.missed_at = False, time.monotonic()
                 await asyncio.sleep(RECONNECT)
 
     def _wake_all(self) -> None:

@@ -57,8 +57,8 @@ class Address:
 
 
 class Session:
-    def __init__(self, address: Address) -> None:
-        self.patience = PATIENCE
+    def __init__(self, address: Address, patience: float = PATIENCE) -> None:
+        self.patience = patience
         self._address = address
         self._thread = ThreadPoolExecutor(1, "postgres")
         self._connection: psycopg.Connection | None = None

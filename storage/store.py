@@ -109,7 +109,7 @@ class Store:
         self.signals.publish(topics)
 
     def _apply(self, job: _Job, connection: Connection, now: float, topics: set[str]) -> None:
-        tx = Tx(connection, now)
+        tx = Tx(connection, now, self.database.outages)
         tx.run("SAVEPOINT operation")
         try:
             job.result = job.operation(tx)

@@ -24,6 +24,7 @@ from scheduler.runs.placement import Ticket
 from scheduler.runs.workflow import Stretch
 from storage import placements, runs
 from storage.database import StoreError, Tx
+from storage.postgres import Postgres
 from storage.runs import Run
 from storage.store import Store
 
@@ -33,7 +34,7 @@ DECISION = timedelta(seconds=2)  # after which a workflow's next step goes to an
 TICK = 1.0
 SWEEP_TICKS = 5
 REVIEW_TICKS = 60
-RETURNING = 15.0  # how long workers may take to find Temporal again
+RETURNING = 15.0  # how long workers may take to find a server again
 
 
 async def connect(settings: Temporal, environment: Environment) -> Client:
@@ -62,7 +63,8 @@ async def connect(settings: Temporal, environment: Environment) -> Client:
 
 
 class Engine:
-    def __init__(self, client: Client, cluster: str, store: Store) -> None:
+    def __init__(self, client: Client, cluster: str, store: Store, database: Postgres) -> None:
+        self.database = database
         self.client = client
         self.cluster = cluster  # also the task queue of its workflows
         self._store = store
@@ -71,8 +73,8 @@ class Engine:
 
     @property
     def was_away(self) -> bool:
-        """Whether a worker's silence may be Temporal's own fault."""
-        return time.monotonic() - self._missed_at < RETURNING
+        """Whether a worker's silence may be the fault of Temporal or of the database."""
+        return time.monotonic() - max(self._missed_at, self.database.missed_at) < RETURNING
 
     def queue(self, runtime: str) -> str:
         return f"{self.cluster}.runtime.{runtime}"
@@ -128,6 +130,7 @@ class Engine:
                 task_queue=self.cluster,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_timeout=DECISION,
+                request_eager_start=True,
                 rpc_timeout=PATIENCE,
             )
         except RPCError as error:

@@ -24,14 +24,14 @@ from scheduler.runs.temporal import Engine
 from scheduler.runs.workflow import Missed, Stretch
 from storage import runs
 from storage.database import StoreError
-from storage.postgres import Postgres
 from storage.store import Store
 
 log = logging.getLogger(__name__)
 BEAT = 1.0
-CUT_OFF = 10.0  # without the database for this long, a worker offers its runs to those that still have it
 UNLIMITED = 100_000  # server.slots is the limit. A worker that had one of its own would look offline when busy
-POLLERS = PollerBehaviorSimpleMaximum(2)  # each open poll of a frozen worker swallows one offer
+# Each open poll of a frozen worker swallows one offer, so there are few. The queues that every run passes get
+# one for each of Temporal's four partitions: with fewer, a third as many runs a second get through.
+ONE_POLL, FOUR_POLLS = PollerBehaviorSimpleMaximum(1), PollerBehaviorSimpleMaximum(4)
 
 
 class Hands:
@@ -47,29 +47,31 @@ class Hands:
         self._tasks: dict[Ticket, asyncio.Task[bool]] = {}
 
     @asynccontextmanager
-    async def working_for(self, runtimes: Collection[str]) -> AsyncIterator[None]:
+    async def working_for(self, runtimes: Collection[str], failed: Callable[[str], None]) -> AsyncIterator[None]:
         """At the end, what is unfinished goes back to the queue, for another worker."""
         worker = partial(
             Worker,
             self._engine.client,
             max_concurrent_activities=UNLIMITED,
-            activity_task_poller_behavior=POLLERS,
+            activity_task_poller_behavior=ONE_POLL,
             max_heartbeat_throttle_interval=timedelta(seconds=BEAT),
             graceful_shutdown_timeout=timedelta(seconds=GRACE + RETRY),
         )
-        queues = [self.name, *map(self._engine.queue, set(runtimes))]
-        workers = [worker(task_queue=queue, activities=[self.execute]) for queue in queues]
+        queues = {self.name: ONE_POLL} | {self._engine.queue(runtime): FOUR_POLLS for runtime in runtimes}
+        workers = [
+            worker(task_queue=queue, activities=[self.execute], activity_task_poller_behavior=polls)
+            for queue, polls in queues.items()
+        ]
         workers.append(
             worker(
                 task_queue=self._engine.cluster,
                 workflows=[Stretch],
                 activities=[self.settle],
-                no_remote_activities=True,
                 max_cached_workflows=0,  # a workflow tied to this process would wait for it after its death
-                workflow_task_poller_behavior=POLLERS,
+                workflow_task_poller_behavior=FOUR_POLLS,
             )
         )
-        polling = [asyncio.create_task(each.run()) for each in workers]
+        polling = [asyncio.create_task(self._poll(each, failed)) for each in workers]
         try:
             yield
         finally:
@@ -77,38 +79,39 @@ class Hands:
             await wind_down(self._store, self._executor, self._tasks.values())
             await asyncio.wait([*polling, *leaving], timeout=RETRY)
 
+    async def _poll(self, worker: Worker, failed: Callable[[str], None]) -> None:
+        """Outages are waited out by Temporal's own client. It gives up only on a refusal, such as of its key."""
+        try:
+            await worker.run()
+        except Exception as error:
+            failed(f"Temporal gives this process no more work ({error}). Mend server.temporal, and restart it.")
+
     @activity.defn(name="execute")
     async def execute(self, ticket: Ticket) -> None:
         if ticket not in self._tasks:
             self._tasks[ticket] = asyncio.create_task(self._take_and_execute(ticket))
-        task, began = self._tasks[ticket], time.monotonic()
-        while not (await asyncio.wait([task], timeout=BEAT))[0]:
-            activity.heartbeat(ticket.run_id)
-            if self._without_database(since=began) > CUT_OFF:
-                raise _declined("This worker cannot reach the database.")
-        if task.cancelled() or not task.result():
-            raise _declined("This worker does not have that attempt.")
+        task = self._tasks[ticket]
+        with suppress(asyncio.CancelledError):  # Temporal gave this activity up. It will ask again, by name
+            while not (await asyncio.wait([task], timeout=BEAT))[0] and self._engine.database.reachable:
+                activity.heartbeat(ticket.run_id)
+        if not task.done() or task.cancelled() or not task.result():
+            raise _declined("This worker does not have that attempt, or cannot reach the database.")
 
     @activity.defn(name="settle")
     async def settle(self, missed: Missed) -> str | None:
-        try:
+        with suppress(StoreError, asyncio.CancelledError):
+            if not self._engine.was_away:
+                return await self._store.write(placement.settle, missed.ticket, missed.queue, missed.miss)
             # While a server was away, no worker could have answered: the same queue is asked again.
-            if activity.info().attempt > 1 or self._engine.was_away:
-                await asyncio.sleep(BEAT)
-                return missed.queue if await self._store.read(placement.current, missed.ticket) else None
-            return await self._store.write(placement.settle, missed.ticket, missed.queue, missed.miss)
-        except StoreError:
-            raise _declined("This worker cannot reach the database.") from None
-
-    def _without_database(self, since: float) -> float:
-        database = self._store.database
-        assert isinstance(database, Postgres)
-        return 0.0 if database.lost_at is None else time.monotonic() - max(database.lost_at, since)
+            await asyncio.sleep(BEAT)
+            return missed.queue if await self._store.read(placement.current, missed.ticket) else None
+        raise _declined("This worker cannot reach the database.")
 
     async def _take_and_execute(self, ticket: Ticket) -> bool:
         """Whether this worker saw the attempt through."""
         try:
-            if self._executor.stopping.is_set():
+            if self._executor.stopping.is_set() or not self._engine.database.reachable:
+                await asyncio.sleep(BEAT)  # or the offer would come back as fast as it is declined
                 return False
             with self._store.signals.watch(runs.status_topic(ticket.run_id)) as news:
                 job = await self._store.write(placement.take, ticket, self.name)

@@ -15,7 +15,7 @@ RUNTIME_ANSWERS = timedelta(seconds=10)
 WORKER_ANSWERS = timedelta(seconds=4)
 NO_LIMIT = timedelta(days=365)  # the run's own time budget is the limit
 ONCE = RetryPolicy(maximum_attempts=1)
-UNTIL_STORED = RetryPolicy(maximum_interval=timedelta(seconds=5))
+UNTIL_STORED = RetryPolicy(initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=3))
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,11 @@ class Stretch:
                 )
                 return
             except ActivityError as error:
-                queue = await workflow.execute_local_activity(
+                queue = await workflow.execute_activity(
                     "settle",
                     Missed(ticket, queue, _miss(error.cause)),
-                    start_to_close_timeout=timedelta(seconds=30),
+                    start_to_close_timeout=SILENCE,
                     retry_policy=UNTIL_STORED,
-                    local_retry_threshold=timedelta(milliseconds=1),  # so that another process may try next
                 )
 
 

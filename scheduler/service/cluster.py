@@ -60,7 +60,6 @@ class Worker(Core):
         self._runtimes = runtimes
         self._own = settings
         self._registered = Registered(settings, {})
-        self._noted: dict[str, str] = {}
 
     async def _start(self) -> None:
         await self._register(self.loaded)
@@ -71,9 +70,9 @@ class Worker(Core):
         # Admission stops last, so that the runs which this process gives back go straight to another.
         self._working.push_async_callback(self._engine.drain)
         self._keep_going(lambda: dispatch(self.store, self.clock, self._engine.launch))
-        self._keep_going(lambda: self._engine.watch(partial(self._note, "temporal")))
+        self._keep_going(lambda: self._engine.watch(partial(self.note, "temporal")))
         hands = Hands(self._engine, self.store, self.executor, self._localise)
-        await self._working.enter_async_context(hands.working_for(self._runtimes))
+        await self._working.enter_async_context(hands.working_for(self._runtimes, partial(self.note, "work")))
         self._keep_going(self._follow_store)
 
     async def _register(self, loaded: Loaded) -> None:
@@ -108,16 +107,6 @@ class Worker(Core):
 
     def _as_here(self, settings: Settings) -> Settings:
         return _with_own_keys(settings, self._own.server)
-
-    def _note(self, subject: str, problem: str | None) -> None:
-        if problem == self._noted.get(subject):
-            return
-        if subject in self._noted:
-            self.notes.remove(self._noted.pop(subject))
-        if problem:
-            log.warning("%s", problem)
-            self._noted[subject] = problem
-            self.notes.append(problem)
 
 
 class Node(Worker):
@@ -158,7 +147,7 @@ class Node(Worker):
             f"Another node has registered a file that differs from {self.config} in {listed}. That one is in force. "
             "Give every node the same file, at the same path."
         )
-        self._note("drift", drift if parts else None)
+        self.note("drift", drift if parts else None)
 
 
 def _registered(tx: Tx) -> Registered:
@@ -181,7 +170,7 @@ async def _joined(loaded: Loaded, server: Server, clock: Clock) -> AsyncIterator
     async with Postgres.open(loaded.environment.expand(server.database_url or "")) as database:
         store = Store(database, clock.now, database.signals)
         client = await temporal.connect(server.temporal, loaded.environment)
-        yield store, Engine(client, await store.write(placements.cluster_name), store)
+        yield store, Engine(client, await store.write(placements.cluster_name), store, database)
 
 
 @asynccontextmanager

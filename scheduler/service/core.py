@@ -47,6 +47,8 @@ class Core:
         self.url: str | None = None  # where the daemon listens, if it does
         self.notes: list[str] = []  # the daemon's own problems
         self.differing: frozenset[str] = frozenset()  # automations that another node has registered otherwise
+        self._noted: dict[str, str] = {}
+        self._servers = _servers(settings)
         self._working = AsyncExitStack()
         self._reloading = asyncio.Lock()
 
@@ -71,9 +73,22 @@ class Core:
         """What links start with."""
         return self.settings.server.public_url or self.url
 
+    def note(self, subject: str, problem: str | None) -> None:
+        """Keep one problem of each subject in the notes, for as long as it lasts."""
+        if problem == self._noted.get(subject):
+            return
+        if subject in self._noted:
+            self.notes.remove(self._noted.pop(subject))
+        if problem:
+            log.warning("%s", problem)
+            self._noted[subject] = problem
+            self.notes.append(problem)
+
     async def reload(self) -> None:
         async with self._reloading:
             await self._register(await asyncio.to_thread(load, self.config, self.settings))
+        moved = "server.database_url or server.temporal has changed, which takes effect when Watchbill is restarted."
+        self.note("servers", moved if _servers(self.settings) != self._servers else None)
 
     async def repair(self) -> None:
         """Register the file, even over what another node has registered since."""
@@ -171,6 +186,10 @@ async def assemble(
         stack.push_async_callback(core.drain)
         await core._start()
         yield core
+
+
+def _servers(settings: Settings) -> tuple[str | None, str]:
+    return settings.server.database_url, settings.server.temporal.model_dump_json()
 
 
 def _kept_definitions(tx: Tx, loaded: Loaded) -> list[Automation]:

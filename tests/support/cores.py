@@ -25,7 +25,7 @@ class Cores:
             save_config(self.config, text, server)
         loaded = load(self.config)
         assert text is None or not loaded.problems, "\n".join(map(str, loaded.problems))
-        data_dir = loaded.settings.server.data_dir
+        data_dir = loaded.settings.server.data_dir if loaded.settings else self.config.with_suffix(".state")
         async with self.store(data_dir) as store, assemble(Core, store, loaded, data_dir, None, self.clock) as core:
             yield core
 
