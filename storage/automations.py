@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from storage.database import Tx, Value, containing, marks
 
 TIMETABLE = "timetable"  # signalled when a due time changes
+SET_ASIDE = "set aside"  # in place of the timetable of a schedule that met a fault
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,15 +71,21 @@ def put(tx: Tx, name: str, definition: str, *, exposed: bool, search: str, pause
     tx.run(
         """INSERT INTO automations (name, definition, exposed, search, paused_in_file) VALUES (?, ?, ?, ?, ?)
         ON CONFLICT (name) DO UPDATE SET definition = excluded.definition, exposed = excluded.exposed,
-            search = excluded.search, paused_in_file = excluded.paused_in_file, removed_at = NULL""",
+            search = excluded.search, paused_in_file = excluded.paused_in_file,
+            removed_at = NULL, grace_until = NULL""",
         *(name, definition, exposed, search.casefold(), paused),
     )
     tx.run("DELETE FROM chains WHERE follower = ?", name)
     tx.many("INSERT INTO chains (source, follower) VALUES (?, ?)", [(source, name) for source in set(after)])
 
 
-def remove(tx: Tx, name: str) -> None:
-    tx.run("UPDATE automations SET removed_at = ?, exposed = 0 WHERE name = ?", tx.now, name)
+def remove(tx: Tx, name: str, grace: float) -> None:
+    sql = "UPDATE automations SET removed_at = ?, grace_until = ?, exposed = 0 WHERE name = ?"
+    tx.run(sql, tx.now, tx.now + grace, name)
+
+
+def end_graces(tx: Tx) -> None:
+    tx.run("UPDATE automations SET grace_until = NULL WHERE grace_until <= ?", tx.now)
 
 
 def followers(tx: Tx, source: str) -> list[Entry]:
@@ -96,6 +103,10 @@ def set_failures(tx: Tx, name: str, failures: int) -> None:
 
 def set_offline(tx: Tx, name: str, since: float | None, until: float | None) -> None:
     tx.run("UPDATE automations SET offline_since = ?, offline_until = ? WHERE name = ?", since, until, name)
+
+
+def clear_offline_after(tx: Tx, instant: float) -> None:
+    tx.run("UPDATE automations SET offline_since = NULL, offline_until = NULL WHERE offline_until > ?", instant)
 
 
 def plan(tx: Tx, name: str, timetable: str | None, next_due: float | None) -> None:
@@ -126,7 +137,6 @@ def totals(tx: Tx) -> tuple[int, int, int]:
 
 
 def troubled(tx: Tx) -> list[Entry]:
-    """Those that the breaker paused, or whose runs wait."""
-    return [
-        Entry(*row) for row in tx.all(f"{SELECT} WHERE removed_at IS NULL AND (paused_by = 'breaker' OR queued > 0)")
-    ]
+    """Those that the breaker paused, whose schedule is set aside, or whose runs wait."""
+    sql = f"{SELECT} WHERE removed_at IS NULL AND (paused_by = 'breaker' OR timetable = ? OR queued > 0)"
+    return [Entry(*row) for row in tx.all(sql, SET_ASIDE)]

@@ -36,13 +36,12 @@ def wake(tx: Tx, asleep_until: float) -> None:
     tx.signal(QUEUE)
 
 
-def next_alarm(tx: Tx, grace: float) -> float | None:
+def next_alarm(tx: Tx) -> float | None:
     """When time alone next changes the queue: a deadline, a lane's waking, or the end of a removal's grace."""
     instants = tx.all(
         """SELECT
             (SELECT deadline FROM runs WHERE deadline IS NOT NULL AND status <> 'running' ORDER BY deadline LIMIT 1),
             (SELECT MIN(asleep_until) FROM lanes WHERE asleep_until IS NOT NULL),
-            (SELECT MIN(removed_at) + ? FROM automations WHERE removed_at > ?)""",
-        *(grace, tx.now - grace),
+            (SELECT MIN(grace_until) FROM automations WHERE grace_until IS NOT NULL)"""
     )[0]
     return min((instant for instant in instants if instant is not None), default=None)

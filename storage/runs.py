@@ -44,6 +44,7 @@ class Priority(IntEnum):
 
 TextName = Literal["context", "input", "output"]
 UNFINISHED = (Status.QUEUED, Status.RUNNING, Status.AWAITING_INPUT)
+GLANCE = 4  # pages of the newest runs, among which a caller who may not see them all usually finds one
 ANY_RUN = "runs"  # signalled when any run changes its status
 
 
@@ -182,13 +183,13 @@ def overdue(tx: Tx, limit: int) -> list[Run]:
     return _runs(tx.all(sql, tx.now, limit))
 
 
-def abandoned(tx: Tx, removed_by: float, limit: int) -> list[Run]:
-    """Unfinished runs, not yet told to stop, of automations that were removed by then."""
+def abandoned(tx: Tx, limit: int) -> list[Run]:
+    """Unfinished runs, not yet told to stop, of removed automations whose grace is over."""
     return _runs(
         tx.all(
-            f"""{SELECT} WHERE automation IN (SELECT name FROM automations WHERE removed_at <= ?)
+            f"""{SELECT} WHERE automation IN (SELECT name FROM automations WHERE grace_until <= ?)
             AND status IN ('queued', 'running', 'awaiting_input') AND cancelled_by IS NULL LIMIT ?""",
-            *(removed_by, limit),
+            *(tx.now, limit),
         )
     )
 
@@ -211,16 +212,35 @@ def page(
     """Runs, the newest first."""
     filters: dict[str, Value] = {"automation = ?": automation, "status = ?": status}
     filters |= {"created_at >= ?": since, "id < ?": before}
-    conditions = [condition for condition, value in filters.items() if value is not None]
-    parameters: list[Value] = [value for value in filters.values() if value is not None]
-    if exposed_only:
-        conditions.append("EXISTS (SELECT 1 FROM automations WHERE name = automation AND exposed = 1)")
-    if among is not None:
-        names = ["", *among]
-        conditions.append(f"automation IN ({marks(names)})")
-        parameters += names
-    where = " AND ".join(conditions) or "1 = 1"
-    return _runs(tx.all(f"{SELECT} WHERE {where} ORDER BY id DESC LIMIT ?", *parameters, limit))
+    where = " AND ".join(condition for condition, value in filters.items() if value is not None) or "1 = 1"
+    values: list[Value] = [value for value in filters.values() if value is not None]
+    if not exposed_only and among is None:
+        return _runs(tx.all(f"{SELECT} WHERE {where} ORDER BY id DESC LIMIT ?", *values, limit))
+
+    names: list[Value] = [] if among is None else ["", *among]
+    visible = " AND ".join(["exposed = 1"] * exposed_only + [f"name IN ({marks(names)})"] * bool(names))
+    shown = f"EXISTS (SELECT 1 FROM automations WHERE name = automation AND {visible})"
+    sql = f"SELECT id, {shown} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?"
+    latest = tx.all(sql, *names, *values, GLANCE * limit)
+    ids = [run_id for run_id, is_shown in latest if is_shown][:limit]
+    if len(ids) < limit and len(latest) == GLANCE * limit:
+        ids = _by_automation(tx, where, values, visible, names, limit)
+    return _runs(tx.all(f"{SELECT} WHERE id IN ({marks([0, *ids])}) ORDER BY id DESC", 0, *ids))
+
+
+def _by_automation(tx: Tx, where: str, values: list[Value], visible: str, names: list[Value], limit: int) -> list[int]:
+    """The newest ids, asked of each visible automation, so that no stretch of hidden runs is read through."""
+    newest = f"SELECT id FROM runs WHERE {where} AND automation = name ORDER BY id DESC LIMIT 1"
+    heads = f"SELECT name, ({newest}) AS head FROM automations WHERE last_run > 0 AND {visible}"
+    ids: list[int] = []
+    for name, head in tx.all(f"{heads} ORDER BY head DESC NULLS LAST LIMIT ?", *values, *names, limit):
+        if head is None or (len(ids) == limit and head < ids[-1]):
+            break
+        own = tx.all(
+            f"SELECT id FROM runs WHERE {where} AND automation = ? ORDER BY id DESC LIMIT ?", *values, name, limit
+        )
+        ids = sorted([*ids, *(run_id for (run_id,) in own)], reverse=True)[:limit]
+    return ids
 
 
 def briefly(tx: Tx, run_ids: Sequence[int]) -> list[Row]:
@@ -236,10 +256,9 @@ def record(tx: Tx, automation: str, limit: int) -> list[Row]:
 
 
 def prune(tx: Tx, before: float, limit: int) -> int:
-    """Delete runs that finished before then, with their texts and steps."""
-    newer = tx.value("SELECT id FROM runs WHERE created_at >= ? ORDER BY id LIMIT 1", before)
-    oldest = "SELECT id FROM runs WHERE id < ? AND finished_at < ? ORDER BY id LIMIT ?"
-    return tx.run(f"DELETE FROM runs WHERE id IN ({oldest})", newer or 2**62, before, limit)
+    """Of the first `limit` finished runs, delete those that finished before then, with their texts and steps."""
+    oldest = "SELECT id FROM runs WHERE finished_at IS NOT NULL ORDER BY id LIMIT ?"
+    return tx.run(f"DELETE FROM runs WHERE id IN ({oldest}) AND finished_at < ?", limit, before)
 
 
 def set_text(tx: Tx, run_id: int, name: TextName, text: str) -> None:

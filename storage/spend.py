@@ -25,9 +25,9 @@ def add(tx: Tx, automation: str, tokens: int, usd: float) -> None:
 
 
 def lately(tx: Tx, automation: str = INSTANCE, seconds: float = DAY) -> Spent:
-    """A period counts until all of it is that old."""
-    sql = "SELECT SUM(tokens), SUM(usd) FROM spend WHERE automation = ? AND period > ?"
-    tokens, usd = tx.all(sql, automation, tx.now - seconds - PERIOD)[0]
+    """A period counts until all of it is that old. One that a wrong clock put far ahead does not."""
+    sql = "SELECT SUM(tokens), SUM(usd) FROM spend WHERE automation = ? AND period > ? AND period < ?"
+    tokens, usd = tx.all(sql, automation, tx.now - seconds - PERIOD, tx.now + DAY)[0]
     return Spent(int(tokens or 0), usd or 0.0)
 
 

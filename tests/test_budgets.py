@@ -1,6 +1,6 @@
 import pytest
 
-from scheduler.service import automations, health, runs
+from scheduler.service import approvals, automations, health, runs
 from scheduler.service.caller import OWNER
 from tests.support.model import call, costing, finish, say, together, trickle
 from tests.support.running import agent, fire, hourly, look, reaches, run, settled
@@ -93,3 +93,36 @@ async def test_failures_that_cost_nothing_never_pause(cores):
     async with cores.open('[automations.job]\ncommand = "false"\npause_after = 1' + hourly()) as core:
         await fire(core, "job", 1)
         assert not (await automations.get(core, OWNER, "job")).paused
+
+
+async def test_a_run_that_waits_for_a_daily_budget_stays_put_when_its_automation_loses_its_prompt(
+    cores, model, connector
+):
+    model.script("job", call("crm__read"), finish())
+    limit = "daily_budget = { tokens = 100 }"
+    async with cores.open(agent(model, connector), limit) as core:
+        waiting = await runs.start(core, OWNER, "job")
+        await reaches(core, waiting, lambda seen: seen.reason == "daily_budget")
+        await cores.edit(core, model.toml("job") + connector.toml() + '[automations.job]\ncommand = "true"', limit)
+        assert (await look(core, waiting)).reason == "daily_budget"
+
+
+async def test_what_was_spent_while_the_clock_was_years_ahead_holds_no_run_once_it_is_right(cores, model):
+    model.script("job")
+    async with cores.open(agent(model), "daily_budget = { tokens = 100 }") as core:
+        today = cores.clock.now()
+        cores.clock.set("2035-01-01T00:00:00Z")
+        await run(core, "job")
+        waiting = await runs.start(core, OWNER, "job")
+        cores.clock.set(today)
+        await reaches(core, waiting, lambda seen: seen.reason != "daily_budget")
+        assert (await settled(core, waiting)).outcome == "done"
+
+
+async def test_waiting_for_a_person_is_not_taken_from_the_time_budget(cores, model, connector):
+    model.script("job", call("crm__write"), finish())
+    async with cores.open(agent(model, connector, 'approve = ["crm.write"]\nbudget = { time = "1m" }')) as core:
+        waiting = await run(core, "job")
+        cores.clock.advance(86_400)
+        await approvals.decide(core, OWNER, [waiting.run_id], True)
+        assert (await settled(core, waiting.run_id)).outcome == "done"

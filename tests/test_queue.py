@@ -3,9 +3,12 @@ import asyncio
 import pytest
 
 from scheduler.errors import Forbidden, Full, NotFound, Refusal
-from scheduler.runs import lifecycle
+from scheduler.runs import admission, executor, lifecycle
 from scheduler.service import automations, health, runs
 from scheduler.service.caller import OWNER, Caller, Role
+from scheduler.workspace import tracking
+from storage import marks
+from storage.database import StoreError
 from tests.support.running import ASSISTANT, HELD, fire, history, hourly, look, reaches, run, settled, verdict
 from tests.support.waiting import alive, eventually
 
@@ -222,3 +225,71 @@ async def test_an_instance_is_idle_only_with_nothing_scheduled_or_hooked(cores):
             await cores.edit(core, ECHO + trigger)
             assert not await health.idle(core, OWNER)
         assert (await fire(core, "echo", 1)).trigger == "schedule"
+
+
+async def test_a_run_does_not_name_the_unexposed_automation_that_set_it_off(cores):
+    async with cores.open('[automations.hidden]\ncommand = "echo x"\n' + ECHO + 'after = "hidden"') as core:
+        await run(core, "hidden")
+        (follower,) = await history(core, "echo", 1)
+        assert "hidden" in follower.started_by
+        assert "hidden" not in repr(await runs.get(core, ASSISTANT, follower.run_id, steps=True))
+
+
+async def test_a_removed_automations_backlog_is_cancelled_whole_however_long(cores, monkeypatch):
+    monkeypatch.setattr(lifecycle, "MAX_QUEUED", 3)
+    monkeypatch.setattr(admission, "AT_ONCE", 3)
+    async with cores.open(SLOW + ECHO) as core:
+        started = [await start(core, "slow") for _ in range(4)]
+        await cores.edit(core, ECHO)
+        cores.clock.advance(61)
+        assert [(await settled(core, each)).status for each in started] == ["cancelled"] * 4
+
+
+@pytest.mark.parametrize("moment", ["started", "finished"])
+async def test_a_fault_in_one_runs_change_of_state_fails_that_run_and_jams_no_other(cores, monkeypatch, moment):
+    sound = getattr(tracking, moment)
+
+    def faulty(tx, run, *more):
+        if run.automation == "slow":
+            tx.run("INSERT INTO chains (source, follower) VALUES ('slow', 'no such automation')")
+        return sound(tx, run, *more)
+
+    monkeypatch.setattr(tracking, moment, faulty)
+    async with cores.open(SLOW + 'patience = "10m"\n' + ECHO, server="slots = 1") as core:
+        first, expiring = await start(core, "slow"), await start(core, "slow")
+        other = await start(core, "echo", "x")
+        cores.clock.advance(601)
+        assert (await settled(core, expiring)).reason == "internal_error"
+        (cores.folder / "go").touch()
+        assert (await settled(core, first)).reason == "internal_error"
+        assert (await settled(core, other)).output == "x"
+
+
+async def test_a_run_goes_on_when_the_store_could_not_be_read_for_a_moment(cores, monkeypatch):
+    outages = [StoreError("The database is restarting.")]
+
+    def baseline(*_):
+        if outages:
+            raise outages.pop()
+
+    monkeypatch.setattr(marks, "baseline", baseline)
+    monkeypatch.setattr(executor, "STORE_RETRY", 0)
+    async with cores.open('[automations.job]\ncommand = "echo once >> log; cat log"\nonly_if_changed = true') as core:
+        ended = await run(core, "job")
+    assert (ended.outcome, ended.output, outages) == ("done", "once\n", [])
+
+
+async def test_a_run_made_while_the_clock_was_years_ahead_keeps_no_other_from_being_deleted(cores):
+    async with cores.open(ECHO, server='keep_runs = "2d"') as core:
+        today = cores.clock.now()
+        cores.clock.set("2035-01-01T00:00:00Z")
+        await run(core, "echo")
+        cores.clock.set(today)
+        await run(core, "echo")
+    cores.clock.advance(3 * 86_400)
+    async with cores.open() as core:
+
+        async def pruned():
+            return len(await history(core, "echo")) == 1
+
+        await eventually(pruned)

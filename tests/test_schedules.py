@@ -4,6 +4,7 @@ from scheduler.config.loading import load
 from scheduler.service import automations, health
 from scheduler.service.caller import OWNER
 from scheduler.service.core import open_core
+from scheduler.workspace import tracking
 from tests.support.running import ASSISTANT, fire, history, hourly, run, settled, verdict
 from tests.support.waiting import eventually
 
@@ -161,3 +162,20 @@ def test_the_daemon_follows_a_saved_file(watchbill):
     watchbill.configure(JOB).start().configure(JOB + OTHER)
     watchbill.until(lambda: len(watchbill.call("automations.every")) == 2)
     assert watchbill.run("other")["output"] == "other\n"
+
+
+async def test_a_schedule_that_meets_a_fault_is_flagged_and_jams_no_other(cores, monkeypatch):
+    sound = tracking.queued
+
+    def faulty(tx, run, automation):
+        assert run.automation != "job"
+        return sound(tx, run, automation)
+
+    async with cores.open(JOB + hourly() + OTHER + hourly("other")) as core:
+        monkeypatch.setattr(tracking, "queued", faulty)
+        assert (await fire(core, "other", 1)).outcome == "done"
+        assert "watchbill resume job" in (await automations.get(core, OWNER, "job")).problem
+        assert "watchbill resume job" in (await health.status(core, OWNER)).problems[0]
+        monkeypatch.setattr(tracking, "queued", sound)
+    async with cores.open() as core:
+        assert (await fire(core, "job", 1)).outcome == "done"

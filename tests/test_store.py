@@ -4,9 +4,12 @@ from contextlib import closing
 
 import pytest
 
+from scheduler.service import health
+from scheduler.service.caller import OWNER
 from storage import spend
 from storage.database import StoreError
 from storage.sqlite import Sqlite
+from tests.support.waiting import eventually
 
 FILE = '[automations.job]\ncommand = "true"'
 
@@ -73,3 +76,15 @@ async def test_a_file_that_is_no_database_is_named(tmp_path):
     with pytest.raises(StoreError, match=r"Cannot open .*db.*restore"):
         async with Sqlite.open(tmp_path / "db"):
             pass
+
+
+async def test_the_instance_is_healthy_again_once_the_store_is_though_nothing_else_is_written(cores):
+    def outage(tx):
+        raise core.store.database.outages[0]("The disk is full.")
+
+    async with cores.open(FILE) as core:
+        await eventually(lambda: len(cores.clock.alarms) >= 3)
+        with pytest.raises(StoreError):
+            await core.store.write(outage)
+        assert await health.stalled(core, OWNER) is None
+        assert (await health.status(core, OWNER)).problems == []

@@ -37,9 +37,8 @@ class Request:
     mistake: str | None = None
 
 
-async def make(journal: Journal, request: Request, earlier: Step | None = None) -> Step:
-    """Settle one call, or raise NeedsApproval. `earlier` is its step, if it was approved or was a read in flight."""
-    step = earlier or journal.draft(
+def draft(journal: Journal, request: Request) -> Step:
+    return journal.draft(
         Kind.CALL,
         request.agent.name if request.agent else None,
         tool=request.tool,
@@ -48,10 +47,15 @@ async def make(journal: Journal, request: Request, earlier: Step | None = None) 
         rationale=request.rationale,
         arguments=json.dumps(request.arguments, ensure_ascii=False, sort_keys=True),
     )
+
+
+async def make(journal: Journal, request: Request, earlier: Step | None = None) -> Step:
+    """Settle one call, or raise NeedsApproval. `earlier` is its step, if it was approved or was a read in flight."""
+    step = earlier or draft(journal, request)
     try:
         step = await journal.proceed(lambda tx, run: _intend(tx, run, journal, request, step))
     except Refusal as refusal:
-        return journal.put(_refused(step, refusal))
+        return journal.put(_refused(journal, step, refusal))
     if step.decision == Decision.WAITING:
         journal.put(step)
         raise NeedsApproval
@@ -146,10 +150,9 @@ def _act(tx: Tx, run: Run, journal: Journal, request: Request, builtin: AnyBuilt
     return replace(step, decision=Decision.APPLIED, text=journal.scrub(text))
 
 
-def _refused(step: Step, refusal: Refusal) -> Step:
-    return replace(
-        step, decision=Decision.BLOCKED if isinstance(refusal, Forbidden) else Decision.FAILED, text=str(refusal)
-    )
+def _refused(journal: Journal, step: Step, refusal: Refusal) -> Step:
+    decision = Decision.BLOCKED if isinstance(refusal, Forbidden) else Decision.FAILED
+    return replace(step, decision=decision, text=journal.scrub(str(refusal)))
 
 
 async def _carry_out(journal: Journal, request: Request, step: Step) -> Step:
@@ -159,7 +162,7 @@ async def _carry_out(journal: Journal, request: Request, step: Step) -> Step:
             return await journal.store.read(_act, journal.run, journal, request, request.way, step)
         result = await request.way()
     except Refusal as refusal:
-        return _refused(step, refusal)
+        return _refused(journal, step, refusal)
     except (NotReady, Unreachable) as error:
         result = Result(str(error), failed=True)
     except Lost as error:

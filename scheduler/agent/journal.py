@@ -127,11 +127,11 @@ class Journal:
                     spend.add(tx, run.automation, step.input_tokens + step.output_tokens, step.usd or 0.0)
             return run, operation(tx, run)
 
-        self.run, result = await self._write_until_stored(save)
+        self.run, result = await self.write(save)
         del self._unsaved[: len(unsaved)]
         return result
 
-    async def _write_until_stored(self, save: Callable[[Tx], T]) -> T:
+    async def write(self, save: Callable[[Tx], T]) -> T:
         """What was done must be recorded, so a full disk or a database that is down is waited out."""
         complained = False
         while True:

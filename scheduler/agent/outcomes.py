@@ -1,7 +1,7 @@
 """Green means done: what the agents report is held against what the record shows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import JsonValue
 
@@ -54,12 +54,14 @@ def report(arguments: Arguments | None) -> Report | None:
 
 def unread(record: Sequence[Step], claimed: Outcome) -> str | None:
     """Why these steps cannot bear that claim, if their reads failed."""
+    # Work may be done without a read that was not allowed, but nobody can have found nothing without looking.
+    missed = {Decision.FAILED, *((Decision.BLOCKED, Decision.DENIED) if claimed is Outcome.NOTHING_FOUND else ())}
     tried: dict[str, list[Step]] = {}
     for step in record:
         is_source = step.effect == Effect.READ and step.tool not in (COMMAND, READ_PAGE.name)
-        if is_source and step.tool and step.decision in (Decision.APPLIED, Decision.FAILED):
+        if is_source and step.tool and step.decision in (Decision.APPLIED, *missed):
             tried.setdefault(step.tool.partition(".")[0], []).append(step)
-    dead = [name for name, reads in tried.items() if all(step.decision == Decision.FAILED for step in reads)]
+    dead = [name for name, reads in tried.items() if all(step.decision in missed for step in reads)]
     if dead and (len(dead) == len(tried) or claimed is Outcome.NOTHING_FOUND):
         last = tried[dead[0]][-1]
         return f"Every read of {' and '.join(dead)} failed. {last.tool} said: {last.text[:300]}"
@@ -75,12 +77,22 @@ def judge(requires: Sequence[str], record: Sequence[Step]) -> Ending:
         outcome = Outcome.SOURCE_UNREACHABLE if cause else outcome
         reason = "agent_failed" if outcome is Outcome.FAILED else "source_unreachable"
         return Ending(Status.FAILED, outcome, reason, cause or MESSAGES[outcome], output)
-    if doubtful := [str(step.tool) for step in record if step.decision == Decision.UNKNOWN]:
-        message = f"It is unknown whether {', '.join(doubtful)} took effect. Check by hand; it was not made again."
-        return succeeded(
-            max(outcome, Outcome.NEEDS_DECISION, key=list(Outcome).index), output, "unknown_write", message
-        )
+    if _in_doubt(record):
+        return succeeded(max(outcome, Outcome.NEEDS_DECISION, key=list(Outcome).index), output, "unknown_write")
     return succeeded(outcome, output, message=MESSAGES.get(outcome))
+
+
+def completed(ending: Ending, record: Sequence[Step]) -> Ending:
+    """However a run ends, it keeps what its agents had, and names each write that a person must check."""
+    message = ending.message
+    if tools := _in_doubt(record):
+        doubt = f"It is unknown whether {', '.join(tools)} took effect. Check by hand; it was not made again."
+        message = f"{message} {doubt}" if message else doubt
+    return replace(ending, message=message, output=so_far(record) if ending.output is None else ending.output)
+
+
+def _in_doubt(record: Sequence[Step]) -> list[str]:
+    return [str(step.tool) for step in record if step.agent and step.decision == Decision.UNKNOWN]
 
 
 def _missing(requires: Sequence[str], record: Sequence[Step], reports: Sequence[Step], outcome: Outcome) -> str | None:

@@ -55,7 +55,7 @@ async def _granted(means: Means, settings: Settings, agent: Agent) -> tuple[Tool
     granted: dict[str, Tool] = {}
     for pattern in agent.tools:
         sources = [name for name in (*TOOLSETS, *settings.connectors) if matches((pattern.partition(".")[0],), name)]
-        known = [tool for name in sources for tool in await _tools_of(means, settings, name)]
+        known = [tool for name in sources for tool in await tools_of(means, settings, name)]
         found = {tool.name: tool for tool in known if matches((pattern,), tool.name)}
         if not found:
             hint = nearest(pattern, [tool.name for tool in known])
@@ -64,7 +64,7 @@ async def _granted(means: Means, settings: Settings, agent: Agent) -> tuple[Tool
     return tuple(granted.values())
 
 
-async def _tools_of(means: Means, settings: Settings, name: str) -> tuple[Tool, ...]:
+async def tools_of(means: Means, settings: Settings, name: str) -> tuple[Tool, ...]:
     if name in TOOLSETS:
         return tuple(builtin.tool for builtin in TOOLSETS[name])
     try:

@@ -18,18 +18,20 @@ LONGEST_ASKED = 6  # how often a provider's own Retry-After is obeyed once the t
 
 async def persist(journal: Journal, agent: str | None, attempt: Callable[[], Awaitable[T]]) -> T:
     """Call `attempt` until it is answered. Offline passes through while the run has done nothing: it can wait."""
-    give_up_at: float | None = None
-    delay, obeyed = FIRST_DELAY, 0
+    first_failure: float | None = None
+    delay, waited, obeyed = FIRST_DELAY, 0.0, 0
     while True:
         try:
             return await attempt()
         except Unreachable as error:
             if isinstance(error, Offline) and not journal.acted:
                 raise
-            now, cause = journal.clock.now(), journal.scrub(str(error))
-            give_up_at = give_up_at or now + PERSISTENCE
-            obeyed += now >= give_up_at
-            wait = max(error.retry_after or 0, min(delay, give_up_at - now))
+            cause = journal.scrub(str(error))
+            # Not by the wall clock: the time for which a machine slept was not spent trying.
+            first_failure = first_failure or journal.seconds
+            left = PERSISTENCE - max(waited, journal.seconds - first_failure)
+            obeyed += left <= 0
+            wait = max(error.retry_after or 0, min(delay, left))
             if wait <= 0 or obeyed > LONGEST_ASKED:
                 raise Ended(failed("unreachable", f"{cause} It did not answer in two minutes of trying.")) from error
             if journal.seconds + wait > journal.job.automation.budget.time:
@@ -37,7 +39,7 @@ async def persist(journal: Journal, agent: str | None, attempt: Callable[[], Awa
                 raise Ended(failed("budget_time", message)) from error
         journal.add(Kind.EVENT, agent, text=f"{cause} Trying again in {format_duration(max(round(wait), 1))}.")
         await journal.proceed(lambda tx, run: None)
-        await journal.clock.wait(now + wait, journal.stopping)
+        await journal.clock.wait(journal.clock.now() + wait, journal.stopping)
         if journal.stopping.is_set():
             raise Postponed
-        delay = min(delay * 2, LONGEST_DELAY)
+        delay, waited = min(delay * 2, LONGEST_DELAY), waited + wait

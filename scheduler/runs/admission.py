@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass
 
-from scheduler.agent.budget import daily_hold
+from scheduler.agent.budget import Hold, daily_hold
 from scheduler.agent.endings import failed, skipped
 from scheduler.agent.journal import Job
 from scheduler.config import registry
-from scheduler.runs import lifecycle
+from scheduler.config.automation import Automation
+from scheduler.config.settings import Settings
+from scheduler.runs import faults, lifecycle
 from scheduler.workspace import tracking
 from storage import automations, lanes, runs, spend
 from storage.automations import Entry
 from storage.database import Tx
 from storage.runs import Priority, Run, Status
 
-REMOVAL_GRACE = 60.0  # editors save in pieces
-AT_ONCE = 500  # expiries in one commit, so that nothing waits long for the writer
+AT_ONCE = 500  # runs or lanes put aside in one commit, so that nothing waits long for the writer
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,39 +28,60 @@ def admit(tx: Tx) -> Admitted:
     settings = registry.settings(tx)
     free = settings.server.slots - runs.count(tx, Status.RUNNING)
     jobs: list[Job] = []
-    expired = 0
-    while len(jobs) < free and expired < AT_ONCE and (name := lanes.first(tx)):
-        entry, run = automations.require(tx, name), runs.head(tx, name)
-        automation = registry.definition(tx, entry.definition)
-        if run and run.deadline is not None and run.deadline <= tx.now:
-            _expire(tx, run)
-            expired += 1
-        elif run is None or _held(entry, run) or (not automation.overlap and runs.is_running(tx, name)):
-            lanes.close(tx, name)
-        elif run.automatic and entry.offline_until and entry.offline_until > tx.now:
-            lanes.sleep(tx, name, entry.offline_until)
-        elif automation.needs_model and (hold := daily_hold(tx, settings, automation)):
-            tracking.held(tx, automation, "daily_budget", hold.message, whole_instance=hold.automation is None)
-            lanes.sleep(tx, name, spend.next_period(tx))
+    for _ in range(max(free, 0) + AT_ONCE):
+        if len(jobs) >= free or (name := lanes.first(tx)) is None:
+            return Admitted(jobs, lanes.next_alarm(tx))
+        if run := runs.head(tx, name):
+            with faults.or_fail(tx, run):
+                jobs += _take_turn(tx, settings, run)
         else:
-            observing = settings.server.observe_only or automation.observe_only
-            jobs.append(Job.load(tx, lifecycle.start(tx, run, entry, observing)))
             lanes.close(tx, name)
-            if automation.overlap:
-                lanes.refresh(tx, name)
-    return Admitted(jobs, lanes.next_alarm(tx, REMOVAL_GRACE))
+    return Admitted(jobs, tx.now)
+
+
+def _take_turn(tx: Tx, settings: Settings, run: Run) -> list[Job]:
+    """Start the run at the head of a lane, or take it or its lane out of the way."""
+    entry, name = automations.require(tx, run.automation), run.automation
+    today = registry.definition(tx, entry.definition)
+    if run.deadline is not None and run.deadline <= tx.now:
+        _expire(tx, run)
+    elif _held(entry, run) or (not today.overlap and runs.is_running(tx, name)):
+        lanes.close(tx, name)
+    elif run.automatic and entry.offline_until and entry.offline_until > tx.now:
+        lanes.sleep(tx, name, entry.offline_until)
+    elif hold := _daily_hold(tx, settings, today, run):
+        tracking.held(tx, today, "daily_budget", hold.message, whole_instance=hold.automation is None)
+        lanes.sleep(tx, name, spend.next_period(tx))
+    else:
+        job = Job.load(tx, lifecycle.start(tx, run, entry, settings.server.observe_only or today.observe_only))
+        lanes.close(tx, name)
+        if today.overlap:
+            lanes.refresh(tx, name)
+        return [job]
+    return []
 
 
 def _held(entry: Entry, run: Run) -> bool:
     return entry.removed_at is not None or (entry.paused and run.priority == Priority.AUTOMATIC)
 
 
+def _daily_hold(tx: Tx, settings: Settings, today: Automation, run: Run) -> Hold | None:
+    """The budget is today's, but a run that has begun keeps its own definition."""
+    own = registry.definition(tx, run.definition) if run.begun else today
+    return daily_hold(tx, settings, today) if own.needs_model else None
+
+
 def sweep(tx: Tx) -> None:
     """Do what time alone brings about."""
     for run in runs.overdue(tx, AT_ONCE):
-        _expire(tx, run)
-    for run in runs.abandoned(tx, tx.now - REMOVAL_GRACE, lifecycle.MAX_QUEUED):
-        lifecycle.cancel(tx, run, "the removal of its automation")
+        with faults.or_fail(tx, run):
+            _expire(tx, run)
+    abandoned = runs.abandoned(tx, AT_ONCE)
+    for run in abandoned:
+        with faults.or_fail(tx, run):
+            lifecycle.cancel(tx, run, "the removal of its automation")
+    if len(abandoned) < AT_ONCE:
+        automations.end_graces(tx)
     lanes.wake(tx, tx.now)
 
 
@@ -73,7 +95,7 @@ def why_queued(tx: Tx, run: Run) -> tuple[str | None, str | None]:
         return None, f"Its automation is paused; `watchbill resume {entry.name}` lets it run."
     if run.reason == "runtime_offline" or (run.automatic and (entry.offline_until or 0) > run.created_at):
         return "runtime_offline", run.message or "Its model or a connector cannot be reached."
-    if automation.needs_model and (hold := daily_hold(tx, registry.settings(tx), automation)):
+    if hold := _daily_hold(tx, registry.settings(tx), automation, run):
         return "daily_budget", hold.message
     if not automation.overlap and runs.is_running(tx, entry.name):
         return None, f"Another run of {entry.name} is running, and overlap is off."

@@ -4,19 +4,18 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from scheduler.agent import budget, outcomes
 from scheduler.agent.endings import Ended, Ending, NeedsApproval, Postponed, failed
-from scheduler.agent.journal import Job, Journal
+from scheduler.agent.journal import STORE_RETRY, Job, Journal
 from scheduler.agent.readiness import Means
 from scheduler.clock import Clock
 from scheduler.config.secrets import Scrubber
 from scheduler.errors import NotReady, Offline
-from scheduler.runs import lifecycle, recovery, stages
+from scheduler.runs import faults, lifecycle, recovery, stages
 from storage import runs
-from storage.database import Tx
+from storage.database import StoreError, Tx
 from storage.runs import Run, Superseded
 from storage.store import Store
 
@@ -51,9 +50,10 @@ class Executor:
                 await journal.commit(conclude)
             except Superseded:
                 raise
-            except Exception as error:
-                # A fault in what follows from a run's end must not leave it holding its slot.
-                await self._store.write(lifecycle.finish, journal.run, self._fault(journal, error))
+            except Exception:
+                # The fault may lie in a step that cannot be stored, so the journal is left out of this.
+                log.exception("Run %s met a fault", journal.run.label)
+                await journal.write(lambda tx: faults.fail(tx, journal.run, outcomes.so_far(journal.steps)))
 
     async def _attempt(self, journal: Journal) -> Conclusion:
         try:
@@ -61,6 +61,9 @@ class Executor:
         except NeedsApproval:
             return lifecycle.await_approval
         except Postponed:
+            return lifecycle.requeue
+        except StoreError:  # a read; writes are waited out
+            await asyncio.sleep(STORE_RETRY)
             return lifecycle.requeue
         except Offline as error:
             return partial(recovery.offline, cause=self.scrub(str(error)))
@@ -71,10 +74,10 @@ class Executor:
         except Superseded:
             raise
         except Exception as error:
-            ending = self._fault(journal, error)
-        if ending.output is None:
-            ending = replace(ending, output=outcomes.so_far(journal.steps))
-        return partial(lifecycle.finish, ending=ending)
+            log.exception("Run %s met a fault", journal.run.label)
+            cause = self.scrub(f"{type(error).__name__}: {error}")
+            ending = failed("internal_error", f"Watchbill met a fault of its own ({cause}). Its log has the details.")
+        return partial(lifecycle.finish, ending=outcomes.completed(ending, journal.steps))
 
     async def _perform(self, journal: Journal) -> Ending:
         allowed = journal.job.automation.budget
@@ -98,8 +101,3 @@ class Executor:
             return budget.out_of_time(allowed, "The run")
         finally:
             self._interrupts.remove(interrupt)
-
-    def _fault(self, journal: Journal, error: Exception) -> Ending:
-        log.error("Run %s met a fault", journal.run.label, exc_info=error)
-        cause = self.scrub(f"{type(error).__name__}: {error}")
-        return failed("internal_error", f"Watchbill met a fault of its own ({cause}). Its log has the details.")

@@ -2,7 +2,7 @@
 
 from scheduler.agent.endings import failed
 from scheduler.config import registry
-from scheduler.runs import lifecycle
+from scheduler.runs import faults, lifecycle
 from scheduler.workspace import tracking
 from storage import automations, runs, steps
 from storage.database import Tx
@@ -26,7 +26,8 @@ def after_crash(tx: Tx, run: Run) -> Run:
 def recover_all(tx: Tx) -> None:
     """Only for the holder of the data folder's lock, which proves that every earlier executor is dead."""
     for run in runs.running(tx):
-        after_crash(tx, run)
+        with faults.or_fail(tx, run):
+            after_crash(tx, run)
 
 
 def offline(tx: Tx, run: Run, cause: str) -> Run:

@@ -14,7 +14,7 @@ SPEND_KEPT = 92 * spend.DAY
 def tidy(tx: Tx) -> bool:
     """Says whether there may be more to delete."""
     keep = registry.settings(tx).server.keep_runs
-    if keep is not None and any(table.prune(tx, tx.now - keep, AT_ONCE) == AT_ONCE for table in (runs, deliveries)):
+    if keep is not None and any(table.prune(tx, tx.now - keep, AT_ONCE) for table in (runs, deliveries)):
         return True
     requests.prune(tx)
     spend.prune(tx, tx.now - SPEND_KEPT)

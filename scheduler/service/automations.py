@@ -14,7 +14,7 @@ from scheduler.service import lookup
 from scheduler.service.caller import Caller
 from scheduler.service.core import Core
 from scheduler.service.views import AgentPage, AgentView, AutomationView, LastRun, Record, iso
-from scheduler.triggers import registration
+from scheduler.triggers import registration, timetable
 from storage import automations, issues, runs
 from storage.automations import Entry
 from storage.database import Tx
@@ -23,6 +23,7 @@ from storage.runs import Status
 RECORD_LENGTH = 20
 MAX_WORDS = 10
 DRIFT = "Its latest edit is broken, so the last valid definition is in force."
+DIFFERS = "Another node has registered a different definition, which is in force."
 
 
 async def page(
@@ -101,7 +102,7 @@ def _agents(tx: Tx, core: Core, caller: Caller, entries: Sequence[Entry]) -> Ite
             description=automation.description,
             default_context=automation.default_context,
             paused=entry.paused,
-            problem=_problem(core, caller, automation, lacks),
+            problem=_fault(core, caller, entry) or _lack(core, automation, lacks),
             last_run=latest.get(entry.last_run),
             trigger=_trigger(automation, entry),
         )
@@ -118,11 +119,17 @@ def _trigger(automation: Automation, entry: Entry) -> dict[str, JsonValue]:
     return trigger
 
 
-def _problem(core: Core, caller: Caller, automation: Automation, lacks: dict[str | None, str | None]) -> str | None:
-    """`lacks` remembers what each model is missing, for the length of one listing."""
-    if _drifts(core, automation.name):
+def _fault(core: Core, caller: Caller, entry: Entry) -> str | None:
+    if _is_broken(core, entry.name):
         # The file's mistakes may name what is not exposed.
-        return f"{DRIFT} {_mistakes(core, automation.name) if caller.is_person else '`watchbill check` says why.'}"
+        return f"{DRIFT} {_mistakes(core, entry.name) if caller.is_person else '`watchbill check` says why.'}"
+    if entry.name in core.differing:
+        return DIFFERS
+    return timetable.SET_ASIDE.format(entry.name) if entry.timetable == automations.SET_ASIDE else None
+
+
+def _lack(core: Core, automation: Automation, lacks: dict[str | None, str | None]) -> str | None:
+    """`lacks` remembers what each model is missing, for the length of one listing."""
     models = [agent.model for agent in automation.agents]
     for model in models or ([automation.model] if automation.needs_model else []):
         if model not in lacks:
@@ -135,7 +142,7 @@ def _problem(core: Core, caller: Caller, automation: Automation, lacks: dict[str
     return next((each.message for each in core.loaded.warnings if each.automation == automation.name), None)
 
 
-def _drifts(core: Core, name: str) -> bool:
+def _is_broken(core: Core, name: str) -> bool:
     return not core.loaded.readable or name in core.loaded.broken
 
 
@@ -157,7 +164,7 @@ def _described(tx: Tx, core: Core, caller: Caller, entries: Sequence[Entry]) -> 
                 paused_by=entry.paused_by or ("file" if entry.paused_in_file else None),
                 observe_only=automation.observe_only or core.settings.server.observe_only,
                 registered=True,
-                drift=_drifts(core, entry.name),
+                drift=_is_broken(core, entry.name) or entry.name in core.differing,
                 queued=entry.queued,
                 record=_record(tx, entry, unreviewed.get(entry.name, 0)),
             )

@@ -2,20 +2,23 @@
 
 import asyncio
 import math
+import secrets
 
 from scheduler.agent.budget import daily_hold
 from scheduler.config import registry
 from scheduler.service.caller import Caller
 from scheduler.service.core import Core
 from scheduler.service.views import StatusView, Upcoming, iso
+from scheduler.triggers import timetable
 from scheduler.workspace.tracking import uninvited_reviewers
-from storage import automations, issues, notices, runs, spend
+from storage import automations, issues, notices, requests, runs, spend
 from storage.database import StoreError, Tx
 from storage.runs import UNFINISHED, Status
 
 PATIENCE = 10.0
 OVERDUE = 60.0
 UPCOMING = 5
+PROBE = "probe"
 
 
 async def status(core: Core, caller: Caller) -> StatusView:
@@ -57,7 +60,9 @@ def _troubles(tx: Tx, core: Core) -> list[str]:
         automation = registry.definition(tx, entry.definition)
         if entry.paused_by == "breaker":
             found.append(f"{entry.name} was paused after failing again and again. Mend it, then `watchbill resume` it.")
-        elif entry.offline_since and entry.queued:
+        elif entry.timetable == automations.SET_ASIDE:
+            found.append(timetable.SET_ASIDE.format(entry.name))
+        elif entry.offline_since and (entry.offline_until or 0) > tx.now:
             found.append(f"{entry.name} has not reached its model or a connector since {iso(entry.offline_since)}.")
         elif entry.queued and automation.needs_model and (hold := daily_hold(tx, core.settings, automation)):
             found.append(hold.message)
@@ -66,12 +71,17 @@ def _troubles(tx: Tx, core: Core) -> list[str]:
 
 async def stalled(core: Core, caller: Caller) -> str | None:
     """What keeps the instance from doing its work, if anything does."""
+
+    def probe(tx: Tx) -> float | None:
+        if core.store.failure:  # only a real write can show that it is over
+            requests.remember(tx, caller.id, PROBE, secrets.token_hex(), 0)
+            tx.signal(PROBE)
+        return automations.next_due(tx)
+
     try:
         async with asyncio.timeout(PATIENCE):
-            due = await core.store.write(automations.next_due)
+            due = await core.store.write(probe)
     except (StoreError, TimeoutError):
-        return "The store does not answer."
-    if core.store.failure:
         return "The store takes no writes."
     return "The scheduling loop is behind." if due is not None and due < core.clock.now() - OVERDUE else None
 

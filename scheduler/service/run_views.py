@@ -5,9 +5,9 @@ import json
 from scheduler.runs.admission import why_queued
 from scheduler.service.caller import Caller
 from scheduler.service.views import Approval, RunView, StepView, Usage, iso
-from storage import runs, steps
+from storage import automations, runs, steps
 from storage.database import Tx
-from storage.runs import Run, Status
+from storage.runs import Run, Status, Trigger
 from storage.steps import Kind, Step
 
 # In characters. An assistant's replies must fit its context; a person's, the socket.
@@ -36,7 +36,7 @@ def view(
         reason=reason,
         message=message,
         trigger=run.trigger,
-        started_by=run.started_by,
+        started_by=_starter(tx, caller, run),
         dry_run=bool(run.dry_run),
         output=output and output[:size],
         next_offset=(offset or 0) + size if output and len(output) > size else None,
@@ -50,6 +50,14 @@ def view(
         steps=None if steps_after is None else _steps(tx, caller, run, steps_after, private),
         sources=None if steps_after is None else steps.sources(tx, run.id),
     )
+
+
+def _starter(tx: Tx, caller: Caller, run: Run) -> str:
+    """A chained run names the run before it, whose automation the caller may not see."""
+    if run.trigger != Trigger.AFTER or caller.is_person:
+        return run.started_by
+    source = automations.get(tx, run.started_by.partition(" ")[0])
+    return run.started_by if source and caller.sees(source.name, bool(source.exposed)) else "an earlier run"
 
 
 def _approval(run: Run, step: Step, base_url: str | None, private: bool) -> Approval:

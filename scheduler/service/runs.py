@@ -216,12 +216,13 @@ async def rerun_matching(
     caller.require_person("rerun")
     wanted = _status(status)
 
-    def again(tx: Tx) -> list[RunView]:
+    def matching(tx: Tx) -> list[str]:
         automation = lookup.automation(tx, caller, name).name
         found = runs.page(tx, automation=automation, status=wanted, since=since, limit=lifecycle.MAX_QUEUED + 1)
-        return [_again(tx, core, caller, each) for each in reversed(found) if each.finished_at]
+        return [each.label for each in reversed(found) if each.finished_at]
 
-    return await core.store.write(again)
+    # The search may go through a long history, which must not hold the writer.
+    return await rerun(core, caller, await core.store.read(matching))
 
 
 def _again(tx: Tx, core: Core, caller: Caller, old: Run) -> RunView:

@@ -12,7 +12,7 @@ from storage.database import Tx
 
 PAGE = 30_000
 TAG = "untrusted-data"
-_OWN_TAG = re.compile(rf"<(?=[\s/]{{0,20}}{TAG})", re.IGNORECASE)
+_OWN_TAG = re.compile(rf"<(?=[\s/]*{TAG})", re.IGNORECASE)
 
 
 def as_data(source: str, text: str) -> str:

@@ -9,6 +9,8 @@ from scheduler.triggers import timetable
 from storage import automations, definitions, lanes
 from storage.database import Tx
 
+REMOVAL_GRACE = 60.0  # editors save in pieces
+
 
 def register(tx: Tx, settings: str, valid: Mapping[str, tuple[Automation, str]], broken: Collection[str]) -> None:
     """`settings`, and the text beside each valid automation, are their stored forms."""
@@ -16,11 +18,12 @@ def register(tx: Tx, settings: str, valid: Mapping[str, tuple[Automation, str]],
     while definitions.settings(tx) and (due := timetable.fire_due(tx)) is not None and due <= tx.now:
         pass
     definitions.set_settings(tx, definitions.put(tx, settings))
-    registered = {entry.name: entry.definition for entry in automations.every(tx)}
+    registered = {entry.name: entry for entry in automations.every(tx)}
     for name, (automation, body) in valid.items():
         key = definitions.digest(body)
         registry.remember(key, automation)
-        if registered.get(name) != key:
+        entry = registered.get(name)
+        if entry is None or entry.definition != key or entry.timetable == automations.SET_ASIDE:
             automations.put(
                 tx,
                 name,
@@ -32,7 +35,7 @@ def register(tx: Tx, settings: str, valid: Mapping[str, tuple[Automation, str]],
             )
             apply(tx, name)
     for name in registered.keys() - valid.keys() - set(broken):
-        automations.remove(tx, name)
+        automations.remove(tx, name, REMOVAL_GRACE)
         apply(tx, name)
     lanes.wake(tx, math.inf)  # a budget may have been raised
 

@@ -3,16 +3,17 @@
 import logging
 import math
 from datetime import datetime
+from functools import partial
 
 from scheduler.clock import CORRECTION, Clock
 from scheduler.config import registry
 from scheduler.config.automation import Schedule
 from scheduler.cron import Cron
 from scheduler.errors import Full
-from scheduler.runs import lifecycle
+from scheduler.runs import faults, lifecycle
 from scheduler.runs.lifecycle import Order
 from scheduler.zones import zone
-from storage import automations
+from storage import automations, lanes
 from storage.automations import Entry
 from storage.database import StoreError, Tx
 from storage.runs import Trigger
@@ -23,6 +24,8 @@ AT_ONCE = 250
 PUNCTUAL = 120.0  # how late an occurrence may be without catch_up
 ONE_SHOT_GRACE = 86_400.0
 RETRY = 5.0
+LONGEST_WAIT = 3_600.0  # a clock that goes far ahead must be seen there, for its return to be noticed
+SET_ASIDE = "The schedule of {0} met a fault, which the log describes. `watchbill resume {0}` starts it again."
 
 
 def replan(tx: Tx, entry: Entry) -> None:
@@ -42,15 +45,9 @@ def next_after(schedule: Schedule, instant: float) -> float | None:
 def fire_due(tx: Tx) -> float | None:
     """Record what is due, and say when the next occurrence is."""
     for entry in automations.due(tx, tx.now, AT_ONCE):
-        tx.run("SAVEPOINT occurrence")
-        try:
+        set_aside = partial(automations.plan, tx, entry.name, automations.SET_ASIDE, None)
+        with faults.contained(tx, f"The schedule of {entry.name}", set_aside):
             _fire(tx, entry)
-        except ValueError:
-            # One definition that cannot be read must not jam the others. Registering a valid one plans it again.
-            log.exception("The schedule of %s cannot be read, and is set aside", entry.name)
-            tx.run("ROLLBACK TO occurrence")
-            automations.plan(tx, entry.name, None, None)
-        tx.run("RELEASE occurrence")
     return automations.next_due(tx)
 
 
@@ -79,7 +76,9 @@ def _fire(tx: Tx, entry: Entry) -> None:
 
 
 def correct(tx: Tx) -> None:
-    """Bring back due times that were set while the clock was far ahead."""
+    """Bring back the due times and the waits that were set while the clock was far ahead."""
+    automations.clear_offline_after(tx, tx.now + CORRECTION)
+    lanes.wake(tx, math.inf)
     for entry in automations.planned_after(tx, tx.now + CORRECTION):
         if schedule := registry.definition(tx, entry.definition).schedule:
             automations.plan(tx, entry.name, entry.timetable, next_after(schedule, tx.now))
@@ -98,4 +97,4 @@ async def keep_time(store: Store, clock: Clock) -> None:
             except StoreError as error:
                 log.warning("The timetable waits for the store: %s", error)
                 due = clock.now() + RETRY
-            await clock.wait(math.inf if due is None else due, changed)
+            await clock.wait(min(due or math.inf, clock.now() + LONGEST_WAIT), changed)

@@ -17,6 +17,7 @@ CREATE TABLE automations (
     paused_in_file INTEGER NOT NULL,
     paused_by TEXT CHECK (paused_by IN ('command', 'breaker')),
     removed_at REAL,
+    grace_until REAL,                   -- once removed: when its unfinished runs are cancelled
     timetable TEXT,                     -- the schedule that next_due came from
     next_due REAL,
     planned_at REAL,
@@ -27,7 +28,7 @@ CREATE TABLE automations (
     last_run INTEGER
 );
 CREATE INDEX automations_due ON automations (next_due) WHERE next_due IS NOT NULL;
-CREATE INDEX automations_removed ON automations (removed_at) WHERE removed_at IS NOT NULL;
+CREATE INDEX automations_in_grace ON automations (grace_until) WHERE grace_until IS NOT NULL;
 
 -- Which automations start a run when another counts.
 CREATE TABLE chains (
