@@ -90,6 +90,13 @@ def model():
 
 
 @pytest.fixture
+def provider():
+    """A scripted model that no other test has asked."""
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
 def connector(tmp_path_factory):
     return Connector(tmp_path_factory.mktemp("connector"))
 

@@ -8,7 +8,8 @@ from starlette.responses import Response
 from scheduler.errors import Lost, NotReady, Offline, Unreachable
 from scheduler.tools.tool import Result
 from tests.support import sdk_connector
-from tests.support.connector_bench import bench, grows, plain, until
+from tests.support.connector_bench import bench, grows
+from tests.support.waiting import eventually
 
 
 class Gateway:
@@ -105,7 +106,7 @@ async def test_a_call_turned_away_for_a_forgotten_session_is_made_once_in_a_new_
 async def test_a_remote_call_can_be_cancelled_and_the_connector_carries_on(tmp_path, legacy):
     async with remote_bench(tmp_path, legacy=legacy) as (remote, gateway):
         call = asyncio.create_task(remote.call("record", word="hang"))
-        await until(lambda: gateway.calls)
+        await eventually(lambda: gateway.calls)
         call.cancel()
         await remote.call("record", word="next")
         assert call.cancelled()
@@ -114,7 +115,7 @@ async def test_a_remote_call_can_be_cancelled_and_the_connector_carries_on(tmp_p
 
 async def test_a_warm_server_that_has_gone_away_is_unreachable_and_the_call_is_not_lost(tmp_path):
     gateway = Gateway(legacy=True, json_response=True)
-    async with bench(tmp_path, **plain()) as remote:
+    async with bench(tmp_path, command="unused") as remote:
         async with sdk_connector.served(lambda _: gateway) as origin:
             remote.define(url=f"{origin}/mcp")
             await remote.tools()

@@ -14,7 +14,8 @@ from scheduler.config.environment import Environment
 from scheduler.config.settings import Model
 from scheduler.errors import NotReady, Offline, Unreachable
 from scheduler.processes import Processes
-from tests.support.provider import HANG_UP, TRICKLE, Provider, Raw, Reply, chat_completion
+from tests.support.model import http_error
+from tests.support.model_replies import HANG_UP, TRICKLE, Raw, Reply, chat_completion
 from tests.support.running import agent, run
 
 KEY = "sk-test-0123456789"
@@ -27,12 +28,6 @@ SEARCH = SimpleNamespace(
 LOOK = Reply("Looking.", (("c1", "search", '{"query": "größe",  "filter": {"b": 1.0, "a": null}}'),))
 
 every_api = pytest.mark.parametrize("kind", ["anthropic", "openai", "openai-compatible"])
-
-
-@pytest.fixture
-async def provider():
-    async with Provider.open() as provider:
-        yield provider
 
 
 @pytest.fixture
@@ -82,10 +77,10 @@ async def test_a_turn_holds_the_models_text_and_calls(provider, begin, kind, pat
     assert [(call.name, call.arguments) for call in turn.calls] == [
         ("search", {"query": "größe", "filter": {"b": 1.0, "a": None}})
     ]
-    [request] = provider.requests
+    [request] = provider.requests()
     assert request.path == path
     assert KEY in str(request.headers)
-    assert all(text in request.raw for text in (b"Be brief.", b"Start.", b"Search."))
+    assert all(text in request.raw for text in ("Be brief.", "Start.", "Search."))
 
 
 @every_api
@@ -105,26 +100,26 @@ async def test_each_request_begins_with_the_one_before_and_a_recalled_run_sends_
     resumed.say("Finish now.")
     await ask(resumed)
 
-    *requests, again = provider.requests
+    *requests, again = provider.requests()
     assert again.raw == requests[-1].raw
     for earlier, later in pairwise(requests):
         assert json.dumps(history(later)).startswith(json.dumps(history(earlier))[:-1] + ",")
         assert all(later.body.get(key) == earlier.body.get(key) for key in ("tools", "system", "instructions"))
-    assert len(provider.connections) == 1
+    assert provider.connections == 1
 
 
-@pytest.mark.parametrize(("kind", "mark"), [("anthropic", b'"cache_control"'), ("openai", b'"prompt_cache')])
+@pytest.mark.parametrize(("kind", "mark"), [("anthropic", '"cache_control"'), ("openai", '"prompt_cache')])
 async def test_prompt_caching_is_switched_on(provider, begin, kind, mark):
     provider.will(LOOK)
     await ask(await begin(kind))
-    assert mark in provider.requests[0].raw
+    assert mark in provider.requests()[0].raw
 
 
 @every_api
 async def test_a_free_form_object_argument_stays_free(provider, begin, kind):
     provider.will(LOOK)
     await ask(await begin(kind))
-    tools = json.dumps(provider.requests[0].body["tools"])
+    tools = json.dumps(provider.requests()[0].body["tools"])
     assert '"filter": {"type": "object"' in tools
     assert "additionalProperties" not in tools
     assert '"strict": true' not in tools
@@ -137,7 +132,7 @@ async def test_a_reply_is_limited_to_the_budget_that_is_left_and_to_what_a_model
     await ask(await begin(kind), max_tokens=500_000)
     await ask(await begin(kind, max_tokens=20_000), max_tokens=500_000)
     small, large, chosen = (
-        [v for k, v in request.body.items() if k.startswith("max_")] for request in provider.requests
+        [v for k, v in request.body.items() if k.startswith("max_")] for request in provider.requests()
     )
     assert (small, chosen) == ([700], [20_000])
     assert large in ([8_000], [16_000])
@@ -152,11 +147,12 @@ async def test_a_conversation_goes_on_after_an_empty_reply(provider, begin, kind
 
     conversation.say("Call finish.")
     assert (await ask(conversation)).text == "Sorry."
-    assert all(message["content"] for message in history(provider.requests[1]))  # providers refuse an empty one
+    assert all(message["content"] for message in history(provider.requests()[1]))  # providers refuse an empty one
 
 
 async def test_calls_with_no_id_or_the_same_id_get_their_own(provider, begin):
-    provider.will(Reply(calls=[(call_id, "search", "{}") for call_id in ("a", "a", "", None, None)]), Reply("Done."))
+    sloppy = Reply(calls=[(call_id, "search", "{}") for call_id in ("a", "a", "", None, None)])
+    provider.will(Raw(200, chat_completion(sloppy, "m")), Reply("Done."))
     conversation = await begin()
     turn = await ask(conversation)
     ids = [call.id for call in turn.calls]
@@ -165,7 +161,7 @@ async def test_calls_with_no_id_or_the_same_id_get_their_own(provider, begin):
     for call in turn.calls:
         conversation.answer(call.id, call.name, "Nothing.")
     await ask(conversation)
-    _, _, asked, *answers = history(provider.requests[1])
+    _, _, asked, *answers = history(provider.requests()[1])
     assert [call["id"] for call in asked["tool_calls"]] == [answer["tool_call_id"] for answer in answers] == ids
 
 
@@ -233,24 +229,20 @@ async def test_tokens_that_a_provider_does_not_report_are_estimated(provider, be
     assert second.usd > 0.003
 
 
-def failure(status, message, code=None, **headers):
-    return Raw(status, {"type": "error", "error": {"message": message, "type": code, "code": code}}, headers)
-
-
 @every_api
 async def test_a_passing_failure_is_not_retried_here_and_the_same_request_can_be_made_again(provider, begin, kind):
-    provider.will(failure(429, "Slow down", **{"retry-after": "7"}), Raw(502, "<h1>Bad gateway</h1>" * 999), HANG_UP)
+    provider.will(http_error(429, 7, "Slow down"), Raw(502, "<h1>Bad gateway</h1>" * 999), HANG_UP)
     conversation = await begin(kind)
     for count, (words, retry_after) in enumerate([("Slow down", 7), ("Bad gateway", None), ("not answering", None)], 1):
         with pytest.raises(Unreachable, match=words) as caught:
             await ask(conversation)
-        assert (caught.value.retry_after, len(provider.requests)) == (retry_after, count)
+        assert (caught.value.retry_after, len(provider.requests())) == (retry_after, count)
         assert not isinstance(caught.value, Offline)
         assert len(str(caught.value)) < 700
 
     provider.will(LOOK)
     await ask(conversation)
-    assert len({request.raw for request in provider.requests}) == 1
+    assert len({request.raw for request in provider.requests()}) == 1
 
 
 @every_api
@@ -270,18 +262,20 @@ async def test_a_server_that_is_not_running_is_offline(begin):
 @pytest.mark.parametrize(
     ("kind", "reply", "error", "words"),
     [
-        ("anthropic", failure(401, f"Bad key {KEY}"), NotReady, r"Bad key \[key\].*Check its api_key"),
-        ("openai", failure(404, "No such model", "model_not_found"), NotReady, "Check its name"),
-        ("openai", failure(429, "Quota exceeded", "insufficient_quota"), NotReady, "out of credit"),
+        ("anthropic", http_error(401, message=f"Bad key {KEY}"), NotReady, r"Bad key \[key\].*Check its api_key"),
+        ("openai", http_error(404, message="No such model", code="model_not_found"), NotReady, "Check its name"),
+        ("openai", http_error(429, message="Quota exceeded", code="insufficient_quota"), NotReady, "out of credit"),
         (
             "anthropic",
-            failure(400, "Your credit balance is too low to access the Anthropic API.", "invalid_request_error"),
+            http_error(
+                400, message="Your credit balance is too low to access the Anthropic API.", code="invalid_request_error"
+            ),
             NotReady,
             "out of credit",
         ),
-        ("anthropic", failure(529, "Overloaded", "overloaded_error"), Unreachable, "Overloaded"),
-        ("openai", failure(400, "Too long", "context_length_exceeded"), Rejected, "no longer fits"),
-        ("ollama", failure(400, "It does not support tools"), Rejected, "does not support tools"),
+        ("anthropic", http_error(529, message="Overloaded", code="overloaded_error"), Unreachable, "Overloaded"),
+        ("openai", http_error(400, message="Too long", code="context_length_exceeded"), Rejected, "no longer fits"),
+        ("ollama", http_error(400, message="It does not support tools"), Rejected, "does not support tools"),
         ("openai-compatible", Raw(200, "<html>Welcome</html>"), Rejected, "base_url"),
         ("openai-compatible", Raw(200, {"hello": 1}), Rejected, "base_url"),
         ("openai-compatible", Raw(200, chat_completion(LOOK, "m") | {"choices": []}), Unreachable, "not answering"),
@@ -314,19 +308,19 @@ async def test_openais_credentials_never_go_to_another_server(provider, begin, m
         monkeypatch.setenv(variable, "for-openai-only")
     provider.will(LOOK)
     await ask(await begin(kind, api_key=None))
-    assert "for-openai-only" not in str(provider.requests[0].headers)
+    assert "for-openai-only" not in str(provider.requests()[0].headers)
 
 
 async def test_a_key_that_is_corrected_in_the_env_file_is_used_at_once(provider, connect, tmp_path, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    provider.will(failure(401, "Bad key"), Reply("Yes."))
+    provider.will(http_error(401, message="Bad key"), Reply("Yes."))
     (tmp_path / ".env").write_text("ANTHROPIC_API_KEY=mistyped-key\n")
     with pytest.raises(NotReady, match=f"Check ANTHROPIC_API_KEY in {tmp_path / '.env'}"):
         await (await connect("anthropic", api_key=None)).probe()
 
     (tmp_path / ".env").write_text(f"ANTHROPIC_API_KEY={KEY}\n")
     await (await connect("anthropic", api_key=None)).probe()
-    assert KEY in str(provider.requests[1].headers)
+    assert KEY in str(provider.requests()[1].headers)
 
 
 async def test_runs_that_start_together_share_one_client_and_connecting_asks_nothing(provider, connect):

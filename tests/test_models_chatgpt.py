@@ -19,7 +19,7 @@ from scheduler.config.settings import Model
 from scheduler.errors import NotReady, Unreachable
 from scheduler.processes import Processes
 from server.cli.app import app
-from tests.support.provider import Reply, event_stream, response
+from tests.support.model_replies import Reply, event_stream, response
 from tests.support.waiting import until
 
 PLAN = "openid chatgpt.tokens.use.direct"

@@ -18,7 +18,7 @@ from scheduler.errors import NotReady, Unreachable
 from scheduler.processes import Processes
 from tests.support import waiting
 from tests.support.model import call, hold, together
-from tests.support.provider import TRICKLE, Provider, Raw, Reply
+from tests.support.model_replies import TRICKLE, Raw, Reply
 
 PREFIX = "mcp__pydantic_ai__"  # how the program names our tools to the model
 SDK = find_spec("claude_agent_sdk")
@@ -48,12 +48,6 @@ def install_real(folder, url):
 
 def alive(folder):
     return [pid for pid in map(int, (folder / "pids").read_text().split()) if waiting.alive(pid)]
-
-
-@pytest.fixture
-async def provider():
-    async with Provider.open() as provider:
-        yield provider
 
 
 @pytest.fixture
@@ -126,11 +120,11 @@ async def test_one_process_serves_a_conversation_and_makes_no_call_of_its_own(pr
         await conversation.ask(1000, 60)
 
     assert not alive(tmp_path)
-    first, second, third = provider.requests
+    first, second, third = provider.requests()
     assert second.body["system"] == first.body["system"]
-    assert b"Found it." in second.raw
-    assert all(text in third.raw for text in (b"Found it.", b"Nothing.", b"One step is left."))
-    assert b"not for the model" not in second.raw
+    assert "Found it." in second.raw
+    assert all(text in third.raw for text in ("Found it.", "Nothing.", "One step is left."))
+    assert "not for the model" not in second.raw
     assert [tool["name"] for tool in second.body["tools"]] == [f"{PREFIX}look"]
 
 
@@ -138,7 +132,7 @@ async def test_cancelling_a_request_ends_the_program(provider, conversation, tmp
     provider.will(TRICKLE)
     conversation.say("Start.")
     asking = asyncio.create_task(conversation.ask(1000, 60))
-    await asyncio.wait_for(provider.trickling.wait(), 60)
+    await provider.asked()
     assert alive(tmp_path)
     asking.cancel()
     await asyncio.wait([asking])

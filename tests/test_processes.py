@@ -14,7 +14,7 @@ import uvloop
 from scheduler.errors import NotReady
 from scheduler.processes import Processes
 from scheduler.tools.commands import STDERR_BYTES, run_command
-from tests.support.connector_bench import alive, until
+from tests.support.waiting import alive, eventually
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, such a process ends only with the daemon")
 
@@ -38,7 +38,7 @@ def run(processes, tmp_path):
 
 
 async def pids_in(folder):
-    await until((folder / "pids").exists)
+    await eventually((folder / "pids").exists)
     return [int(pid) for pid in (folder / "pids").read_text().split()]
 
 
@@ -139,7 +139,7 @@ async def test_a_second_cancellation_does_not_spare_a_command(run, tmp_path):
     pids = await pids_in(tmp_path)
     while running.cancel():
         await asyncio.sleep(0)
-    await until(lambda: not any(map(alive, pids)))
+    await eventually(lambda: not any(map(alive, pids)))
 
 
 @on_linux
@@ -153,7 +153,7 @@ async def test_a_grandchild_that_left_the_group_ends_with_the_command(run, tmp_p
 async def test_a_grandchild_is_caught_at_any_moment_of_its_escape(run):
     for spin in range(60):
         finished = await run(f"setsid sleep 60 & echo $!; i=0; while [ $i -lt {spin * 15} ]; do i=$((i+1)); done")
-        await until(lambda: not alive(int(finished.stdout)))  # noqa: B023
+        await eventually(lambda: not alive(int(finished.stdout)))  # noqa: B023
 
 
 @on_linux
@@ -251,13 +251,13 @@ async def test_nothing_outlives_a_killed_daemon(start_daemon, tmp_path, how, com
     daemon = start_daemon(how, command)
     pids = await pids_in(tmp_path)
     daemon.kill()
-    await until(lambda: not any(map(alive, pids)))
+    await eventually(lambda: not any(map(alive, pids)))
 
 
 async def test_a_child_that_the_daemon_had_no_time_to_register_ends_too(start_daemon, tmp_path):
     daemon = start_daemon("die in spawn", "exec sleep 60")
     assert daemon.wait() == -signal.SIGKILL
-    await until(lambda: lock_is_free(tmp_path))
+    await eventually(lambda: lock_is_free(tmp_path))
     assert not any(map(alive, await pids_in(tmp_path)))
 
 
@@ -272,7 +272,7 @@ async def test_the_data_folder_stays_locked_until_the_children_are_dead(start_da
         assert not lock_is_free(tmp_path)
     finally:
         reaper.resume()
-    await until(lambda: lock_is_free(tmp_path) and not any(map(alive, pids)))
+    await eventually(lambda: lock_is_free(tmp_path) and not any(map(alive, pids)))
 
 
 async def test_a_dead_reaper_is_replaced_by_one_that_knows_the_running_children(start_daemon, tmp_path):
@@ -280,10 +280,10 @@ async def test_a_dead_reaper_is_replaced_by_one_that_knows_the_running_children(
     pids = await pids_in(tmp_path)
     (first,) = reapers_of(daemon)
     first.kill()
-    await until(lambda: reapers_of(daemon) not in (None, [], [first]))
+    await eventually(lambda: reapers_of(daemon) not in (None, [], [first]))
     assert all(map(alive, pids))
     daemon.kill()
-    await until(lambda: not any(map(alive, pids)))
+    await eventually(lambda: not any(map(alive, pids)))
 
 
 async def test_a_shim_passes_everything_through_and_what_its_program_leaves_is_ended(processes, tmp_path):
@@ -292,7 +292,7 @@ async def test_a_shim_passes_everything_through_and_what_its_program_leaves_is_e
     program = await asyncio.create_subprocess_exec(shim, "-c", script, "sh", "a  b", stdout=subprocess.PIPE)
     left, pid, argument = (await program.communicate())[0].decode().split(" ", 2)
     assert (program.returncode, int(pid), argument) == (4, program.pid, "a  b\n")
-    await until(lambda: not alive(int(left)))
+    await eventually(lambda: not alive(int(left)))
 
 
 async def test_a_shim_starts_nothing_once_its_daemon_has_stopped(tmp_path):

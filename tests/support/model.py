@@ -14,8 +14,8 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from tests.support import model_wire
-from tests.support.provider import HANG_UP, TRICKLE, Raw, Reply
+from tests.support import model_replies, model_requests
+from tests.support.model_replies import HANG_UP, TRICKLE, Raw, Reply
 from tests.support.waiting import until
 
 PROVIDERS = ("anthropic", "openai", "openai-compatible")
@@ -100,7 +100,9 @@ class ScriptedModel:
     def __init__(self, record=True):
         self._record = record
         self._scripts = {}
+        self._next = deque()
         self._requests = defaultdict(list)
+        self.connections = 0
         self._errors = []
         self._ready = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), daemon=True)
@@ -125,18 +127,23 @@ class ScriptedModel:
         self._scripts[name] = Script(turns or (finish(),), deque(faults))
         self._requests[name] = []
 
+    def will(self, *replies):
+        """Give these to the next requests, once each, whatever model they ask for."""
+        self._next.extend(replies)
+
     def toml(self, name, provider="openai-compatible", **keys):
         return model_toml(self.url, name, provider, **keys)
 
-    def requests(self, name):
+    def requests(self, name=None):
+        """Those to one model, or to all of them."""
         return list(self._requests[name])
 
-    def wait(self, name, count=1):
+    def wait(self, name=None, count=1):
         """Block until the model's `count`th request has come, and return it."""
         until(lambda: len(self._requests[name]) >= count)
         return self._requests[name][count - 1]
 
-    async def asked(self, name, count=1):
+    async def asked(self, name=None, count=1):
         return await asyncio.to_thread(self.wait, name, count)
 
     async def _run(self):
@@ -148,6 +155,7 @@ class ScriptedModel:
         server.close()
 
     async def _serve(self, reader, writer):
+        self.connections += 1
         try:
             with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
                 while await self._answer(reader, writer):
@@ -160,11 +168,12 @@ class ScriptedModel:
         head = (await reader.readuntil(b"\r\n\r\n")).decode()
         headers = {name.lower(): value for name, value in re.findall(r"\n([\w-]+): (.*)\r", head)}
         raw = await reader.readexactly(int(headers.get("content-length", 0)))
-        api = head.split()[1].partition("?")[0].rpartition("/")[2]
-        if api in model_wire.APIS:
-            reply = await self._reply_to(model_wire.read(api, headers, raw))
+        path = head.split()[1].partition("?")[0]
+        api = path.rpartition("/")[2]
+        if api in model_replies.APIS:
+            reply = await self._reply_to(model_requests.read(path, headers, raw))
         else:
-            reply = model_wire.catalogue(self._scripts) if api == "models" else http_error(404)
+            reply = model_replies.catalogue(self._scripts) if api == "models" else http_error(404)
         if reply is TRICKLE:
             writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: 99999999\r\n\r\n")
             while not writer.is_closing():
@@ -172,20 +181,21 @@ class ScriptedModel:
                 await asyncio.sleep(0.05)
         if not isinstance(reply, Raw):
             return False
-        writer.write(model_wire.http_response(reply))
+        writer.write(model_replies.http_response(reply))
         return True
 
     async def _reply_to(self, request):
         script = self._scripts.get(request.model)
-        reply = script.reply_to(request) if script else finish()
+        reply = self._next.popleft() if self._next else script.reply_to(request) if script else finish()
         if self._record:
             self._requests[request.model].append(request)
+            self._requests[None].append(request)
         if isinstance(reply, Hold):
             reply.reached += 1
             while not reply.released:
                 await asyncio.sleep(0.005)
             reply = reply.reply
-        return model_wire.write(reply, request) if isinstance(reply, Reply) else reply
+        return model_replies.write(reply, request) if isinstance(reply, Reply) else reply
 
 
 def finish_at_once(request):

@@ -1,11 +1,7 @@
-"""A model provider on loopback that speaks three APIs and says exactly what it is told, however wrong."""
+"""A scripted reply, written in the form of the API that was asked, however wrong it is."""
 
-import asyncio
 import json
-import re
-from collections import deque
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass
@@ -24,17 +20,6 @@ class Raw:
 
 
 HANG_UP, TRICKLE = object(), object()
-
-
-@dataclass
-class Request:
-    path: str
-    headers: dict
-    raw: bytes
-
-    @property
-    def body(self):
-        return json.loads(self.raw)
 
 
 def chat_completion(reply, model):
@@ -121,63 +106,55 @@ def event_stream(events):
 APIS = {"completions": chat_completion, "responses": response, "messages": message}
 
 
-class Provider:
-    def __init__(self):
-        self.replies = deque()
-        self.requests = []
-        self.connections = []
-        self.trickling = asyncio.Event()
+def _completion_stream(body):
+    choice = body["choices"][0]
+    calls = [{"index": index, **call} for index, call in enumerate(choice["message"]["tool_calls"] or ())]
+    chunk = body | {"object": "chat.completion.chunk", "usage": None}
+    chunks = (
+        chunk | {"choices": [{"index": 0, "delta": choice["message"] | {"tool_calls": calls or None}}]},
+        chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]},
+        chunk | {"choices": [], "usage": body.get("usage")},
+    )
+    return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
 
-    @classmethod
-    @asynccontextmanager
-    async def open(cls):
-        provider = cls()
-        async with await asyncio.start_server(provider._serve, "127.0.0.1", 0) as server:
-            provider.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-            try:
-                yield provider
-            finally:
-                for connection in provider.connections:
-                    connection.cancel()
-                await asyncio.gather(*provider.connections)
 
-    def will(self, *replies):
-        self.replies.extend(replies)
+def _response_events(body):
+    yield {"type": "response.created", "response": body | {"status": "in_progress", "output": [], "usage": None}}
+    for index, item in enumerate(body["output"]):
+        place = {"output_index": index, "item_id": item["id"]}
+        if item["type"] == "message":
+            empty, kind, delta = {"content": []}, "output_text", item["content"][0]["text"]
+        else:
+            empty, kind, delta = {"arguments": ""}, "function_call_arguments", item["arguments"]
+        yield {"type": "response.output_item.added", "item": item | empty, **place}
+        yield {"type": f"response.{kind}.delta", "content_index": 0, "delta": delta, "logprobs": [], **place}
+        yield {"type": "response.output_item.done", "item": item, **place}
+    yield {"type": f"response.{body['status']}", "response": body}
 
-    async def _serve(self, reader, writer):
-        self.connections.append(asyncio.current_task())
-        with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
-            while await self._answer(await self._read(reader), writer):
-                pass
-        writer.close()
 
-    async def _read(self, reader):
-        head = (await reader.readuntil(b"\r\n\r\n")).decode()
-        headers = {name.lower(): value for name, value in re.findall(r"\n([\w-]+): (.*)\r", head)}
-        body = await reader.readexactly(int(headers.get("content-length", 0)))
-        return Request(head.split()[1].partition("?")[0], headers, body)
+STREAMS = {
+    "completions": _completion_stream,
+    "responses": lambda body: event_stream(e | {"sequence_number": n} for n, e in enumerate(_response_events(body))),
+    "messages": lambda body: event_stream(message_events(body)),
+}
 
-    async def _answer(self, request, writer):
-        api = APIS.get(request.path.rpartition("/")[2])
-        if api:
-            self.requests.append(request)
-        reply = self.replies.popleft() if api and self.replies else Raw(404, "")
-        if reply is HANG_UP:
-            return False
-        if reply is TRICKLE:
-            writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: 99999\r\n\r\n")
-            self.trickling.set()
-            while not writer.is_closing():
-                writer.write(b" ")
-                await asyncio.sleep(0.02)
-            return False
-        if isinstance(reply, Reply):
-            reply = Raw(200, api(reply, request.body["model"]))
-            if request.body.get("stream"):
-                reply = Raw(200, event_stream(message_events(reply.body)), {"content-type": "text/event-stream"})
-        text = isinstance(reply.body, str)
-        body = (reply.body if text else json.dumps(reply.body)).encode()
-        headers = {"content-type": "text/html" if text else "application/json", "content-length": len(body)}
-        lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | reply.headers).items())
-        writer.write(f"HTTP/1.1 {reply.status} Scripted\r\n{lines}\r\n".encode() + body)
-        return True
+
+def write(reply, request):
+    calls = [(given or f"call_{request.turn}_{n}", *rest) for n, (given, *rest) in enumerate(reply.calls)]
+    body = APIS[request.api](replace(reply, calls=calls), request.model)
+    if request.body.get("stream"):
+        return Raw(200, STREAMS[request.api](body), {"content-type": "text/event-stream"})
+    return Raw(200, body)
+
+
+def catalogue(names):
+    models = [{"id": name, "object": "model", "type": "model", "created": 1, "owned_by": "tests"} for name in names]
+    return Raw(200, {"object": "list", "data": models, "has_more": False})
+
+
+def http_response(raw):
+    kind, text = ("text/html", raw.body) if isinstance(raw.body, str) else ("application/json", json.dumps(raw.body))
+    body = text.encode()
+    headers = {"content-type": kind, "content-length": len(body)} | raw.headers
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"HTTP/1.1 {raw.status} Scripted\r\n{lines}\r\n".encode() + body
