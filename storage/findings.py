@@ -1,8 +1,10 @@
 """Findings. Readers see the published generation, whatever a scan has written ahead of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from heapq import merge
+from itertools import islice
 from operator import attrgetter
 
 from storage.database import Tx, Value, marks
@@ -34,6 +36,7 @@ class Finding:
 
 
 ROWS_A_STATEMENT = 50
+MAX_SOUGHT = 100
 NAMES = [field.name for field in fields(Finding)]
 SELECT = f"SELECT {', '.join(NAMES)} FROM findings f"
 PUBLISHED = "born + 0 <= ? AND (died IS NULL OR died + 0 > ?)"  # expressions, so that no index is chosen for these
@@ -72,18 +75,28 @@ def page(
     tx: Tx, source: str, generation: int, after: int, limit: int, change: str | None = None, detector: str | None = None
 ) -> list[Finding]:
     """The open ones; or those that the latest scan found new or changed; or those that are gone."""
-    conditions = ["gone = ?"]
-    parameters: list[Value] = [change == Change.GONE]
+
+    def first(condition: str, *values: Value) -> list[Finding]:
+        sql = f"{SELECT} WHERE source = ? AND {condition} AND id > ? AND {PUBLISHED} ORDER BY id LIMIT ?"
+        return [Finding(*row) for row in tx.all(sql, source, *values, after, generation, generation, limit)]
+
+    narrowed, names = (f"AND {matched_by([detector])}", [spaced([detector])]) if detector else ("", [])
     if change in (Change.NEW, Change.CHANGED):
-        conditions, parameters = ["born = ? AND change = ? AND revision = born"], [generation, change]
-    if detector:
-        conditions.append(matched_by([detector]))
-        parameters.append(spaced([detector]))
-    rows = tx.all(
-        f"{SELECT} WHERE source = ? AND {' AND '.join(conditions)} AND id > ? AND {PUBLISHED} ORDER BY id LIMIT ?",
-        *(source, *parameters, after, generation, generation, limit),
-    )
-    return [Finding(*row) for row in rows]
+        return first(f"born = ? AND change = ? AND revision = born {narrowed}", generation, change, *names)
+    gone = change == Change.GONE
+    # A rare detector's findings lie far apart, so they are sought by the combinations of detectors that they have.
+    if detector and len(kinds := list(islice(_combinations(tx, source, gone), MAX_SOUGHT))) < MAX_SOUGHT:
+        found = (first("gone = ? AND detectors = ?", gone, kind) for kind in kinds if names[0] in kind)
+        return list(islice(merge(*found, key=attrgetter("id")), limit))
+    return first(f"gone = ? {narrowed}", gone, *names)
+
+
+def _combinations(tx: Tx, source: str, gone: bool) -> Iterator[str]:
+    """One seek each, where DISTINCT would read every finding."""
+    sql = "SELECT detectors FROM findings WHERE source = ? AND gone = ? AND detectors > ? ORDER BY detectors LIMIT 1"
+    names = ""
+    while names := tx.value(sql, source, gone, names):
+        yield names
 
 
 def open_keys(tx: Tx, source: str, generation: int, after: int, limit: int) -> list[tuple[int, str]]:

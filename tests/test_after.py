@@ -214,6 +214,16 @@ async def test_observing_a_source_restrains_the_run_that_is_at_work_on_it(cores,
         assert await cases(core) == ["a"]
 
 
+async def test_a_follow_up_on_a_case_about_an_observed_source_only_proposes(cores, model):
+    model.script("crew", call("board__open_issue", title="a", kind="case", findings=["logs/a"]), finish())
+    async with cores.open(source() + follower(model, BOARD)) as core:
+        await scan(core, items("a"))
+        await findings.observe_source(core, OWNER, "logs", True)
+        model.script("crew", call("board__open_issue", title="b"), finish())
+        await issues.update(core, OWNER, 1, comment="Act on it.", follow_up=True)
+        assert results(await settled(core, "r3"))[0][0] == "proposed"
+
+
 async def test_a_manual_or_dry_cycle_takes_an_instruction_reaches_what_is_open_and_marks_nothing(cores, model):
     model.script("crew")
     async with cores.open(source() + follower(model, "paused = true")) as core:

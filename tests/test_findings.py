@@ -1,6 +1,7 @@
 """Scans, detectors and the findings toolset."""
 
 import json
+from threading import Event
 
 import pytest
 
@@ -9,9 +10,11 @@ from scheduler.runs import scan as scanning
 from scheduler.service import findings, issues, runs
 from scheduler.service.caller import OWNER, Caller, Role
 from scheduler.workspace import detection
+from scheduler.workspace import items as reading
 from tests.support.crews import items, results, scan, source, states
 from tests.support.model import call, finish, hold, together
 from tests.support.running import ASSISTANT, agent, run, settled, verdict
+from tests.support.waiting import PATIENCE, eventually
 
 ERRORS = "detectors = { errors = \"item.level == 'error'\" }"
 MIXED = items("a", level="error") + items("b", level="warning") + items("c", level="info")
@@ -68,8 +71,9 @@ async def test_output_is_read_in_the_forms_that_programs_print(cores):
     ]
     async with cores.open(source()) as core:
         assert [(await scan(core, form)).outcome for form in forms] == ["done", *["nothing_found"] * 3]
-        await cores.edit(core, source('items = "data"'))
-        await scan(core, '{"data": [{"id": 2}]}\n{"data": [{"id": 3}]}')
+        await cores.edit(core, source('items = "page.data"'))
+        pages = ({"data": items(9), "page": {"data": found, "next": {}}} for found in (items(2), [], items(3)))
+        await scan(core, "\n".join(json.dumps(page, indent=1) for page in pages))
         assert await states(core) == {"2": "unchanged", "3": "new"}
         await cores.edit(core, source('items = "[?keep]"'))
         await scan(core, '{"id": 4, "keep": true}\n{"id": 5}')
@@ -110,8 +114,9 @@ async def test_a_bad_scan_names_its_fault_and_changes_no_finding(cores, monkeypa
 async def test_a_failed_scan_is_not_an_empty_one(cores):
     async with cores.open(source('items = "data"')) as core:
         await scan(core, {"data": items("a")})
-        for printed in ('{"error": "rate limit"}', ""):
+        for printed in ('{"error": "rate limit"}', '{"data": null}', '{"data": []} {}', "[]", ""):
             assert "no list at 'data'" in (await scan(core, printed)).message
+        assert "not JSON" in (await scan(core, '{"data": []')).message
         (cores.folder / "logs.json").unlink()
         assert (await scan(core)).reason == "command_failed"
         assert "logs.json" in (await health(core)).failure
@@ -119,6 +124,35 @@ async def test_a_failed_scan_is_not_an_empty_one(cores):
 
         await scan(core, {"data": []})
         assert await states(core, state="gone") == {"a": "gone"}
+
+
+async def test_silence_is_an_empty_scan_only_from_a_command_that_prints_lines(cores):
+    async with cores.open(source()) as core:
+        await scan(core, items("a"))
+        assert "printed nothing" in (await scan(core, "\n")).message
+        assert await states(core) == {"a": "new"}
+        await scan(core, '{"id": "a"}')
+        assert "1 gone" in (await scan(core, "")).output
+
+
+async def test_a_scan_that_another_overtakes_gives_way(cores, monkeypatch):
+    reached, released, read = Event(), Event(), reading.read
+
+    def slowly(printed, *arguments):
+        yield from read(printed, *arguments)
+        if "slow" in printed:
+            reached.set()
+            released.wait(PATIENCE)
+
+    monkeypatch.setattr(reading, "read", slowly)
+    monkeypatch.setattr(detection, "SLICE_ITEMS", 1)
+    async with cores.open(source(keys="overlap = true").replace('["cat", "logs.json"]', '["cat"]')) as core:
+        slow = await runs.start(core, OWNER, "logs", '{"id": "slow"}')
+        await eventually(reached.is_set)
+        await run(core, "logs", context='{"id": "quick"}')
+        released.set()
+        assert verdict(await settled(core, slow)) == ("skipped", None, "superseded")
+        assert await states(core) == {"quick": "new"}
 
 
 async def test_a_dry_scan_reports_and_changes_nothing(cores):

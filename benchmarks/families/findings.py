@@ -13,6 +13,7 @@ from server.local import Client
 
 SMALL, LARGE = 20_000, 200_000
 NOISE = 1.2
+RARE = 5_000
 AUTOMATIONS = """
 [automations.logs]
 command = ["cat", "logs.json"]
@@ -38,9 +39,9 @@ LISTINGS = {
 }
 
 
-def print_items(watchbill, size, version):
+def print_items(watchbill, lines, version):
     message = "The request timed out while it waited for a database connection. " * 2
-    items = ({"id": f"event-{n}", "line": n, "level": "error", "message": message, "v": version} for n in range(size))
+    items = ({"id": f"event-{n}", "line": n, "level": "error", "message": message, "v": version} for n in lines)
     (watchbill.folder / "logs.json").write_text(json.dumps(list(items)))
 
 
@@ -67,15 +68,13 @@ async def measure(bench):
         sizes = {small.start(): SMALL, large.start(): LARGE}
         for workload, (name, version) in SCANS.items():
             for watchbill, size in sizes.items():
-                print_items(watchbill, size, version)
+                print_items(watchbill, range(size), version)
             base, _ = await asyncio.to_thread(scan, small, name)
             grown, slowest = await asyncio.to_thread(scan, large, name)
             rule = f"linear from {base:.2f} s for {SMALL:,}, with a fifth for noise"
             yield Row(f"A scan of {LARGE:,} findings, {workload}", grown, "s", NOISE * base * LARGE / SMALL, rule)
             yield Row("The slowest webhook meanwhile", slowest * 1000, "ms", 1000, "a second")
-        print_items(small, 20, 1)
-        items = json.loads((small.folder / "logs.json").read_text())
-        (small.folder / "logs.json").write_text(json.dumps([item | {"line": 4999} for item in items]))
+        print_items(small, range(RARE - 1, 21 * RARE, RARE), 1)  # one page, whichever way it is listed
         small.run("logs")
         with Client(small.config) as few, Client(large.config) as many:
             for workload, (method, arguments) in LISTINGS.items():

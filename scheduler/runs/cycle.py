@@ -13,9 +13,10 @@ from scheduler.tools.pages import PAGE
 from scheduler.workspace import batches, findings
 from scheduler.workspace.batches import Choice
 from scheduler.workspace.board import cut
-from storage import cycles, runs
+from storage import cycles, issues, runs
 from storage.cycles import Place
 from storage.database import Tx
+from storage.issues import Evidence
 from storage.runs import Outcome, Run
 from storage.steps import Kind
 
@@ -91,6 +92,15 @@ async def take(journal: Journal) -> Batch:
         if choice.guarded:
             journal.add(Kind.EVENT, None, text=GUARDED)
         return batch
+
+
+async def guard_follow_up(journal: Journal) -> None:
+    """A run on an issue works on the findings that the issue links."""
+    automation, number = journal.job.automation, journal.run.issue or 0
+    links = await journal.store.read(issues.evidence, number, Evidence.FINDING)
+    if not journal.run.observing and await journal.store.read(findings.any_observed, automation, links):
+        journal.run = await journal.proceed(lambda tx, run: runs.update(tx, run, observing=True))
+        journal.add(Kind.EVENT, None, text=GUARDED)
 
 
 def _reserve(tx: Tx, run: Run, automation: Automation, choice: Choice, batch: Batch, observing: bool) -> Run:

@@ -74,6 +74,7 @@ async def _write_ahead(journal: Journal, printed: str) -> Tally:
 
     scanned = items.read(printed, automation.scan.items, journal.scrub)
     detection = Detection(source, automation.scan, scanned, journal.clock.now())
+    detection.tally.listed = items.is_list(printed, source.tally.listed)
     while not detection.finished:
         if suspects := await asyncio.to_thread(detection.next_slice):
             known = await store.read(stored.outlines, name, last, [each.key for each in suspects]) if last else {}

@@ -23,6 +23,8 @@ async def perform(journal: Journal, means: Means) -> Ending:
         await dream.begin(journal)
     follows_source = automation.after and not automation.scan and job.input is None
     batch = await cycle.take(journal) if follows_source else cycle.NO_BATCH
+    if job.follows_up:
+        await cycle.guard_follow_up(journal)
 
     crew = await persist(journal, None, lambda: muster(means, job.settings, automation))
     if job.run.trigger == Trigger.WEBHOOK and automation.webhook and automation.webhook.filter:

@@ -42,6 +42,7 @@ class Tally:
     new: int = 0
     changed: int = 0
     gone: int = 0
+    listed: bool = False  # the output was a JSON list, not lines
     scores: dict[str, Score] = field(default_factory=dict)
 
     def dump(self) -> str:

@@ -35,6 +35,7 @@ CREATE TABLE findings (
 );
 CREATE UNIQUE INDEX findings_by_key ON findings (source, key, born);
 CREATE INDEX findings_in_order ON findings (source, gone, id);
+CREATE INDEX findings_by_detectors ON findings (source, gone, detectors, id);
 CREATE INDEX findings_by_birth ON findings (source, born, change, id);
 CREATE INDEX findings_dead ON findings (source, died) WHERE died IS NOT NULL;
 
