@@ -77,15 +77,18 @@ def put(tx: Tx, name: str, definition: str, *, exposed: bool, search: str, pause
     )
     tx.run("DELETE FROM chains WHERE follower = ?", name)
     tx.many("INSERT INTO chains (source, follower) VALUES (?, ?)", [(source, name) for source in set(after)])
+    tx.signal(TIMETABLE)
 
 
 def remove(tx: Tx, name: str, grace: float) -> None:
+    """It keeps its due time, which does not fire, until the grace is over: it may be back in a moment."""
     sql = "UPDATE automations SET removed_at = ?, grace_until = ?, exposed = 0 WHERE name = ?"
     tx.run(sql, tx.now, tx.now + grace, name)
 
 
 def end_graces(tx: Tx) -> None:
-    tx.run("UPDATE automations SET grace_until = NULL WHERE grace_until <= ?", tx.now)
+    sql = "UPDATE automations SET grace_until = NULL, timetable = NULL, next_due = NULL WHERE grace_until <= ?"
+    tx.run(sql, tx.now)
 
 
 def followers(tx: Tx, source: str) -> list[Entry]:
@@ -116,11 +119,13 @@ def plan(tx: Tx, name: str, timetable: str | None, next_due: float | None) -> No
 
 
 def due(tx: Tx, by: float, limit: int) -> list[Entry]:
-    return [Entry(*row) for row in tx.all(f"{SELECT} WHERE next_due <= ? ORDER BY next_due LIMIT ?", by, limit)]
+    sql = f"{SELECT} WHERE next_due <= ? AND removed_at IS NULL ORDER BY next_due LIMIT ?"
+    return [Entry(*row) for row in tx.all(sql, by, limit)]
 
 
 def next_due(tx: Tx) -> float | None:
-    instant: float | None = tx.value("SELECT MIN(next_due) FROM automations WHERE next_due IS NOT NULL")
+    sql = "SELECT next_due FROM automations WHERE next_due IS NOT NULL AND removed_at IS NULL ORDER BY next_due LIMIT 1"
+    instant: float | None = tx.value(sql)
     return instant
 
 

@@ -159,9 +159,11 @@ def get(tx: Tx, run_id: int) -> Run | None:
     return Run(*row) if row else None
 
 
-def head(tx: Tx, automation: str) -> Run | None:
+def head(tx: Tx, automation: str, manual_only: bool = False) -> Run | None:
     """The queued run that this automation would start next."""
-    row = tx.one(f"{SELECT} WHERE automation = ? AND status = 'queued' ORDER BY priority, id LIMIT 1", automation)
+    manual = f"AND priority <= {Priority.MANUAL:d} AND caller IS NOT NULL" if manual_only else ""
+    sql = f"{SELECT} WHERE automation = ? AND status = 'queued' {manual} ORDER BY priority, id LIMIT 1"
+    row = tx.one(sql, automation)
     return Run(*row) if row else None
 
 

@@ -261,3 +261,18 @@ async def test_cancelling_does_not_wait_for_the_model_and_keeps_the_cost(cores, 
         await model.asked("job", 2)
         ended = await runs.cancel(core, OWNER, run_id)
     assert (ended.status, ended.usage.input_tokens) == ("cancelled", 100)
+
+
+async def test_a_manual_run_does_not_wait_behind_a_resumed_one_that_waits_for_the_network(cores, model):
+    model.script("job", http_error(503))
+    async with cores.open(agent(model, keys=hourly())) as core:
+        cores.clock.advance(3600)
+        resumed = (await history(core, "job", 1))[0].run_id
+        await reaches(core, resumed, lambda seen: any(step.kind == "event" for step in seen.steps))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        async with cores.open(
+            agent(model, keys=hourly(), base_url=f'"http://127.0.0.1:{closed.getsockname()[1]}/v1"')
+        ) as core:
+            await reaches(core, resumed, lambda seen: seen.reason == "runtime_offline")
+            assert verdict(await run(core, "job")) == ("failed", "failed", "runtime_offline")

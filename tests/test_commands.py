@@ -3,9 +3,10 @@ import json
 import pytest
 
 from scheduler.errors import Refusal
-from scheduler.service import runs
+from scheduler.service import approvals, runs
+from scheduler.service.caller import OWNER
 from tests.support.model import finish
-from tests.support.running import ASSISTANT, agent, decisions, fire, hourly, run, verdict
+from tests.support.running import ASSISTANT, agent, decisions, fire, hourly, run, settled, verdict
 
 
 def job(command, keys=""):
@@ -104,3 +105,23 @@ async def test_only_a_change_since_the_last_automatic_run_that_counted_reaches_t
         assert (await fire(core, "job", 6)).outcome == "done"
         assert "-one\\n+two" in model.requests("job")[0].raw
         assert (await fire(core, "job", 7)).reason == "unchanged"
+
+
+async def test_a_run_that_is_approved_late_does_not_move_the_last_success_back(cores):
+    keys = 'approve = ["command"]' + hourly()
+    async with cores.open(job("echo since $WATCHBILL_LAST_SUCCESS", keys)) as core:
+        first, second = await fire(core, "job", 1), await fire(core, "job", 2)
+        for each in (second, first):
+            await approvals.decide(core, OWNER, [each.run_id], True)
+            await settled(core, each.run_id)
+        third = await fire(core, "job", 3)
+        await approvals.decide(core, OWNER, [third.run_id], True)
+        assert (await settled(core, third.run_id)).output == "since 2030-01-07T10:00:00Z\n"
+
+
+async def test_what_an_observing_run_saw_is_news_again_once_it_may_act(cores):
+    keys = 'command_effect = "read"\nonly_if_changed = true' + hourly()
+    async with cores.open(job("echo same", keys), "observe_only = true") as core:
+        assert [(await fire(core, "job", count)).outcome for count in (1, 2)] == ["done", "nothing_found"]
+        await cores.edit(core, job("echo same", keys))
+        assert [(await fire(core, "job", count)).outcome for count in (3, 4)] == ["done", "nothing_found"]

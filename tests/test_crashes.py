@@ -1,18 +1,22 @@
 import resource
 import signal
+from itertools import count
 
 import psutil
 import pytest
 
+from scheduler.runs import dispatcher
+from scheduler.service import health, issues, runs
+from scheduler.service.caller import OWNER
 from server.local import Refused
 from tests.crashes import Harness
-from tests.support.model import call, finish, hold
-from tests.support.running import HELD, agent
-from tests.support.waiting import alive, until
+from tests.support.model import call, finish, hold, together
+from tests.support.running import HELD, agent, decisions, run, settled, verdict
+from tests.support.waiting import alive, eventually, until
 
 
-def calls_of(run):
-    return [(step["tool"], step["decision"]) for step in run["steps"] if step["kind"] == "call"]
+def calls_of(ended):
+    return [(step["tool"], step["decision"]) for step in ended["steps"] if step["kind"] == "call"]
 
 
 def test_random_kills_during_mixed_work_lose_and_repeat_nothing(watchbill, model, connector):
@@ -102,3 +106,48 @@ def test_a_full_disk_refuses_new_work_and_loses_nothing_accepted(watchbill):
     assert watchbill.wait(accepted)["output"] == "go\n"
     assert watchbill.call("runs.page", name="echo")["runs"] == []
     assert watchbill.call("health.stalled") is None
+
+
+async def test_a_stop_gives_up_on_a_call_that_outlasts_its_grace(cores, model, connector, monkeypatch):
+    monkeypatch.setattr(dispatcher, "GRACE", 0)
+    model.script("job", call("crm__write", text="slow", after="never"), finish())
+    async with cores.open(agent(model, connector)) as core:
+        run_id = await runs.start(core, OWNER, "job")
+        await eventually(lambda: connector.writes)
+    async with cores.open() as core:
+        assert verdict(await settled(core, run_id)) == ("succeeded", "needs_decision", "unknown_write")
+    assert connector.writes == ["slow"]
+
+
+async def test_a_run_that_is_interrupted_within_any_of_its_commits_repeats_and_loses_nothing(
+    cores, model, connector, monkeypatch
+):
+    def turns(text):
+        write = call("crm__write", text=text)
+        return call("crm__read"), together(write, call("board__open_issue", title=text, body="Why.")), finish()
+
+    async with cores.open(agent(model, connector, 'mode = "run_only"', tools='["crm.*", "board.*"]')) as core:
+        write, commits = core.store.database.write, 0
+
+        async def interrupted_write(*arguments):
+            nonlocal commits
+            commits -= 1
+            if commits == 0:
+                core.executor.interrupt_all()
+            return await write(*arguments)
+
+        monkeypatch.setattr(core.store.database, "write", interrupted_write)
+        for moment in count(2):
+            model.script("job", *turns(f"at {moment}"))
+            commits = moment
+            ended = await run(core, "job")
+            made = dict(decisions(ended))
+            assert (made["crm.read"], made["board.open_issue"], len(decisions(ended))) == ("applied", "applied", 3)
+            assert connector.writes.count(f"at {moment}") == (made["crm.write"] == "applied")
+            assert ended.outcome == {"applied": "done", "unknown": "needs_decision"}[made["crm.write"]]
+            assert [step.number for step in ended.steps] == list(range(1, len(ended.steps) + 1))
+            assert len((await issues.page(core, OWNER)).issues) == moment - 1
+            assert (await health.status(core, OWNER)).tokens_today == 330 * (moment - 1)
+            if commits > 0:
+                break
+    assert moment > 6

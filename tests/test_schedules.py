@@ -179,3 +179,17 @@ async def test_a_schedule_that_meets_a_fault_is_flagged_and_jams_no_other(cores,
         monkeypatch.setattr(tracking, "queued", sound)
     async with cores.open() as core:
         assert (await fire(core, "job", 1)).outcome == "done"
+
+
+@pytest.mark.parametrize(("away", "fired"), [(2, ["09:00", "10:00"]), (120, ["10:00"])])
+async def test_an_occurrence_is_not_lost_to_an_editor_that_saves_in_pieces(cores, away, fired):
+    async with cores.open(JOB + hourly() + OTHER) as core:
+        cores.clock.set("2030-01-07T08:59:59Z")
+        await cores.edit(core, OTHER)
+        cores.clock.advance(away)
+        await run(core, "other")
+        assert await history(core, "job") == []
+        await cores.edit(core, JOB + hourly() + OTHER)
+        await history(core, "job", len(fired) - 1)
+        cores.clock.set("2030-01-07T10:00:00Z")
+        assert await story(core, len(fired)) == [(f"2030-01-07T{each}", "done") for each in fired]

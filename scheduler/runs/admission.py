@@ -48,6 +48,8 @@ def _take_turn(tx: Tx, settings: Settings, run: Run) -> list[Job]:
     elif _held(entry, run) or (not today.overlap and runs.is_running(tx, name)):
         lanes.close(tx, name)
     elif run.automatic and entry.offline_until and entry.offline_until > tx.now:
+        if manual := runs.head(tx, name, manual_only=True):
+            return _take_turn(tx, settings, manual)
         lanes.sleep(tx, name, entry.offline_until)
     elif hold := _daily_hold(tx, settings, today, run):
         tracking.held(tx, today, "daily_budget", hold.message, whole_instance=hold.automation is None)

@@ -36,7 +36,6 @@ def register(tx: Tx, settings: str, valid: Mapping[str, tuple[Automation, str]],
             apply(tx, name)
     for name in registered.keys() - valid.keys() - set(broken):
         automations.remove(tx, name, REMOVAL_GRACE)
-        apply(tx, name)
     lanes.wake(tx, math.inf)  # a budget may have been raised
 
 
