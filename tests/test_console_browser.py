@@ -78,6 +78,14 @@ async def test_a_run_with_a_message_is_watched_live(page, watchbill, model, shar
     assert await page.locator("#pulse").is_hidden()
 
 
+async def test_a_live_page_says_when_it_is_out_of_date(page, watchbill):
+    await page.clock.install()
+    await enter(page, watchbill, "/runs")
+    await page.context.clear_cookies()
+    await page.clock.fast_forward(5_000)
+    await sees(page, "out of date", "#stale:visible")
+
+
 async def test_a_call_is_approved_on_a_phone(page, watchbill, model, shared_connector):
     model.script("probe", call("crm__write", text="From the phone"), finish())
     run = watchbill.run("probe")
