@@ -89,6 +89,13 @@ async def test_slacks_interactions_and_gitlabs_signed_deliveries_have_their_even
         assert [(await hooks.log(name))[0].event for name in ("slack", "standard")] == ["block_actions", "Push Hook"]
 
 
+async def test_a_webhooks_own_id_is_not_taken_for_a_deliverys(cores):
+    own, pagerduty = {"X-Webhook-Id": "one"}, SENDERS["pagerduty"](BODY, SECRET, NOW)
+    async with sending(cores, hooked()) as hooks:
+        verdicts = [(await hooks.post(BODY.encode(), each))["status"] for each in (own, own, pagerduty, pagerduty)]
+    assert verdicts == ["accepted", "accepted", "accepted", "duplicate"]
+
+
 @pytest.mark.parametrize("sender", SENDERS)
 def test_another_secret_or_no_signature_is_refused(sender):
     with pytest.raises(Unauthentic, match="does not match"):

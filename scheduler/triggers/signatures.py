@@ -80,6 +80,8 @@ SCHEMES = {
     ),
 }
 ALIASES = {f"webhook-{part}": f"svix-{part}" for part in ("id", "timestamp", "signature")}
+# Other senders put the webhook's own id in a header of this name, and all but their first delivery would be duplicates.
+ONLY_BESIDE = {"x-webhook-id": SCHEMES[Sender.PAGERDUTY].header}
 
 
 def scheme_of(signature: Sender | CustomSignature) -> Scheme:
@@ -89,6 +91,8 @@ def scheme_of(signature: Sender | CustomSignature) -> Scheme:
 
 
 def header(headers: Headers, name: str) -> str | None:
+    if name in ONLY_BESIDE and ONLY_BESIDE[name] not in headers:
+        return None
     return headers.get(name) or headers.get(ALIASES.get(name, name))
 
 
