@@ -18,7 +18,7 @@ name = "small"
 api_key = "written-out-key"
 [connectors.docs]
 url = "https://${WB_HOST}/mcp"
-headers = { Authorization = "Bearer ${WB_PAT}", Accept = "application/json", X-Version = "2" }
+headers = { Authorization = "Bearer ${WB_PAT}", Accept = "application/json", X-V = "2", X-MCP-Toolsets = "issues" }
 [connectors.git]
 command = "git-server"
 args = ["--from", "https://me:in-an-argument@git.example.com"]
@@ -68,7 +68,7 @@ def test_each_kind_of_secret_is_removed(scrub, secret):
 
 
 def test_ordinary_text_is_left_alone(scrub):
-    text = "2 names at docs.example.com as application/json: seven77, s3crets, as3cret, name, caf\u00e9 \U0001f600"
+    text = "2 issues at docs.example.com as application/json: seven77, s3crets, as3cret, name, caf\u00e9 \U0001f600"
     assert scrub(text) == text
 
 

@@ -21,7 +21,7 @@ REDACTED = "[redacted]"
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _SECRET_KEY = re.compile(
-    r"^channels\.|^connectors\.[^.]+\.headers\.(?!(?i:accept|content-type|user-agent)$)"
+    r"^channels\.|^connectors\.[^.]+\.headers\.(?!(?i:accept|content-type|user-agent|x-mcp-toolsets|x-mcp-tools)$)"
     r"|\.(api_key|database_url|heartbeat_url|webhook\.secret)$"
 )
 _CREDENTIAL = re.compile(r"(?i)^(?:bearer|basic|token) +(\S+)$|://[^/:@]*:([^/@]+)@|\bpassword=([^\s&]+)")
