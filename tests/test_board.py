@@ -6,8 +6,9 @@ from scheduler.service import automations, health, issues, runs
 from scheduler.service.access import invite
 from scheduler.service.caller import OWNER
 from storage.runs import Trigger, label
-from tests.support.board import FILTER, SCRIPT, agent, automatic, echo, ended, issue_of, numbers, run, status
+from tests.support.board import FILTER, SCRIPT, agent, automatic, echo, issue_of, numbers, run, status
 from tests.support.model import call, finish, hold
+from tests.support.running import settled
 from tests.support.waiting import eventually
 
 
@@ -17,7 +18,7 @@ async def test_an_issue_goes_from_todo_through_in_progress_to_review(cores):
         second = await runs.start(core, OWNER, "echo", "The report.")
         assert [await status(core, 1), await status(core, 2)] == ["in_progress", "todo"]
         (cores.folder / "go").touch()
-        assert [(await ended(core, each)).issue for each in (first, second)] == [1, 2]
+        assert [(await settled(core, each)).issue for each in (first, second)] == [1, 2]
         issue = await issues.get(core, OWNER, 2)
     assert (issue.status, issue.assignee, issue.project, issue.kind) == ("in_review", "echo", "default", "task")
     assert issue.contract == {"output": "One line."}
@@ -39,7 +40,7 @@ async def test_a_skipped_run_blocks_its_issue_with_the_cause(cores):
         await runs.start(core, OWNER, "echo", "wait")
         late = await runs.start(core, OWNER, "echo", "late")
         cores.clock.advance(61)
-        issue = await issues.get(core, OWNER, (await ended(core, late)).issue)
+        issue = await issues.get(core, OWNER, (await settled(core, late)).issue)
         (cores.folder / "go").touch()
     assert issue.status == "blocked"
     assert "queue_deadline" in issue.comments[0].text
@@ -98,7 +99,7 @@ async def test_a_command_before_a_prompt_opens_the_issue_only_once_it_passes_or_
         await model.asked("watch")
         assert await status(core, 2) == "in_progress"
         working.release()
-        await ended(core, run_id)
+        await settled(core, run_id)
         assert (await numbers(core), await status(core, 2)) == ([2, 1], "done")
 
 
@@ -115,9 +116,9 @@ async def test_a_run_after_a_scan_opens_an_issue_only_when_there_are_findings(co
     async with cores.open(model.toml("triage") + scan + agent("triage", 'after = "logs"')) as core:
         for found, expected in (("[]", []), ('[{"id": "a"}]', [1]), ('[{"id": "a"}]', [1])):
             (cores.folder / "found.json").write_text(found)
-            await ended(core, label((await automatic(core, "logs")).id))
+            await settled(core, label((await automatic(core, "logs")).id))
             for follower in (await runs.page(core, OWNER, "triage")).runs:
-                await ended(core, follower.run_id)
+                await settled(core, follower.run_id)
             assert await numbers(core) == expected
 
 
@@ -138,7 +139,7 @@ async def test_the_breaker_opens_an_issue_in_either_mode(cores, model, mode):
     model.script("flop", finish("failed", "The export failed."))
     async with cores.open(model.toml("flop") + agent("flop", f'pause_after = 2\nmode = "{mode}"')) as core:
         for _ in range(2):
-            await ended(core, label((await automatic(core, "flop")).id))
+            await settled(core, label((await automatic(core, "flop")).id))
         (paused,) = (await issues.page(core, OWNER, query="paused")).issues
     assert (paused.status, paused.title) == ("blocked", "flop is paused after 2 failed runs in a row")
     assert "watchbill resume flop" in paused.comments[0].text

@@ -7,8 +7,9 @@ import pytest
 from scheduler.errors import Refusal
 from scheduler.service import issues
 from scheduler.service.caller import OWNER
-from tests.support.board import ASSISTANT, agent, calls, echo, ended, numbers, run, status
+from tests.support.board import agent, calls, echo, numbers, run, status
 from tests.support.model import call, finish, together
+from tests.support.running import ASSISTANT, settled
 
 LOGS = """
 [automations.logs]
@@ -143,7 +144,7 @@ async def test_changes_to_an_observe_only_issue_and_by_a_run_on_it_are_only_prop
 
         model.script("clerk", opening(key="third"), finish("nothing_found", "All quiet."))
         issue = await issues.update(core, OWNER, 1, "Look again.", follow_up=True)
-        assert decisions(calls(await ended(core, issue.runs[-1].run_id))) == ["proposed"]
+        assert decisions(calls(await settled(core, issue.runs[-1].run_id))) == ["proposed"]
         assert await status(core, 1) == "in_review"
 
         await issues.observe(core, OWNER, 1, False)

@@ -7,8 +7,9 @@ import pytest
 from scheduler.errors import Forbidden, NotFound, Refusal
 from scheduler.service import issues, runs
 from scheduler.service.caller import OWNER, Caller, Role
-from tests.support.board import ASSISTANT, agent, echo, ended, numbers, run, status
+from tests.support.board import agent, echo, numbers, run, status
 from tests.support.model import finish
+from tests.support.running import ASSISTANT, settled
 
 MEMBER = Caller("person:1", "lead", Role.MEMBER)
 
@@ -24,7 +25,7 @@ async def test_a_follow_up_puts_the_agent_back_to_work_with_the_thread_as_data(c
         await run(core, "review", "Look at billing.")
         await issues.update(core, OWNER, 1, "A remark, which starts nothing.", "done")
         model.script("review", finish("done", "The first."))
-        answer = await ended(core, await follow_up(core, "#1", "Which is worse?"))
+        answer = await settled(core, await follow_up(core, "#1", "Which is worse?"))
         issue = await issues.get(core, OWNER, 1)
         assert await numbers(core) == [1]
     assert (answer.issue, issue.status, len(issue.runs)) == (1, "in_review", 2)
@@ -39,7 +40,7 @@ async def test_a_follow_up_does_not_repeat_the_command_before_the_prompt(cores, 
     command = 'command = "echo once >> made; echo same"\nonly_if_changed = true'
     async with cores.open(model.toml("writer") + agent("writer", command)) as core:
         await run(core, "writer")
-        assert (await ended(core, await follow_up(core, 1, "Why?"))).output == "Answered."
+        assert (await settled(core, await follow_up(core, 1, "Why?"))).output == "Answered."
     assert (cores.folder / "made").read_text() == "once\n"
 
 
@@ -49,7 +50,7 @@ async def test_a_follow_up_on_a_busy_issue_waits_and_then_sees_the_first_answer(
         second = await follow_up(core, 1, "And then?")
         assert await status(core, 1) == "in_progress"
         (cores.folder / "go").touch()
-        assert "Sources: `command`" in (await ended(core, second)).output
+        assert "Sources: `command`" in (await settled(core, second)).output
         assert await status(core, 1) == "in_review"
 
 
@@ -61,7 +62,7 @@ async def test_an_issue_at_work_cannot_be_moved_but_cancelling_it_cancels_its_ru
         assert (await issues.get(core, OWNER, 1)).comments == []
         queued = await follow_up(core, 1, "And then?")
         assert (await issues.update(core, OWNER, 1, status="Cancelled")).status == "cancelled"
-        assert [(await ended(core, each)).status for each in (running, queued)] == ["cancelled"] * 2
+        assert [(await settled(core, each)).status for each in (running, queued)] == ["cancelled"] * 2
         assert await status(core, 1) == "cancelled"
 
 

@@ -9,9 +9,10 @@ from scheduler.service.caller import OWNER
 from scheduler.workspace import courier
 from storage import notices as outbox
 from storage.runs import Trigger, label
-from tests.support.board import FILTER, agent, automatic, echo, ended, run, status
+from tests.support.board import FILTER, agent, automatic, echo, run, status
 from tests.support.model import finish, say
 from tests.support.receivers import http_receiver, smtp_server
+from tests.support.running import settled
 from tests.support.waiting import eventually
 
 # Apprise imports this module of the standard library where it still exists.
@@ -206,7 +207,7 @@ async def test_a_filtered_run_is_silent(cores, receiver, model):
     model.script("triage", say('{"answers": [{"answer": "no"}]}'))
     async with cores.open(receiver.toml + model.toml("triage") + agent("triage", NOTIFY + FILTER), PUBLIC) as core:
         delivered = await automatic(core, "triage", Trigger.WEBHOOK, input="{}")
-        assert (await ended(core, label(delivered.id))).reason == "filtered"
+        assert (await settled(core, label(delivered.id))).reason == "filtered"
         assert await notices.page(core, OWNER) == []
 
 
@@ -215,7 +216,7 @@ async def test_the_breaker_is_told_even_within_a_streak(cores, receiver, model):
     text = receiver.toml + model.toml("flop") + agent("flop", NOTIFY + "pause_after = 2")
     async with cores.open(text, PUBLIC) as core:
         for _ in range(2):
-            await ended(core, label((await automatic(core, "flop")).id))
+            await settled(core, label((await automatic(core, "flop")).id))
         told = await titles(core, receiver)
     assert told == ["flop failed (agent_failed)", "flop is paused after 2 failed runs in a row"]
 

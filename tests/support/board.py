@@ -3,12 +3,11 @@
 from scheduler.runs import lifecycle
 from scheduler.runs.lifecycle import Order
 from scheduler.service import issues, runs
-from scheduler.service.caller import OWNER, Caller, Role
+from scheduler.service.caller import OWNER
 from storage import automations
 from storage.runs import Trigger
-from tests.support.waiting import PATIENCE
+from tests.support.running import settled
 
-ASSISTANT = Caller("stdio", "assistant", Role.ASSISTANT)
 FILTER = 'webhook = { filter = [{ question = "A bug?", choices = ["yes", "no"], pass_if = ["yes"] }] }\n'
 # Prints its context, or fails with it if it starts with "fail". Told to "wait", it does until the file `go` exists.
 SCRIPT = """'''
@@ -30,12 +29,8 @@ def agent(name, extra=""):
     return f'\n[automations.{name}]\nprompt = "Do the work."\nmodel = "{name}"\n{extra}\n'
 
 
-async def ended(core, run_id):
-    return await runs.get(core, OWNER, run_id, PATIENCE, steps=True)
-
-
 async def run(core, name="echo", context=None, **options):
-    return await ended(core, await runs.start(core, OWNER, name, context, **options))
+    return await settled(core, await runs.start(core, OWNER, name, context, **options))
 
 
 async def automatic(core, name, trigger=Trigger.SCHEDULE, **order):

@@ -8,6 +8,7 @@ import httpx2
 
 from scheduler.service import runs, webhooks
 from scheduler.service.caller import OWNER
+from tests.support.running import settled
 
 SECRET = "a-secret-for-signing"
 SIGNED = f'signature = "github"\nsecret = "{SECRET}"\n'
@@ -47,7 +48,7 @@ class Sender:
         return await self.ended((await self.post(*arguments, **options))["run_id"])
 
     async def ended(self, run_id):
-        return await runs.get(self.core, OWNER, run_id, wait_seconds=30, steps=True)
+        return await settled(self.core, run_id)
 
     async def log(self, name="hook"):
         """The oldest first."""
