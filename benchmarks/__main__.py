@@ -16,6 +16,8 @@ import psutil
 from benchmarks import families
 from benchmarks.bench import Bench
 
+ON_REQUEST = ("soak",)  # too long to run with the others
+
 
 def hardware():
     cpuinfo = Path("/proc/cpuinfo")
@@ -46,12 +48,13 @@ def main():
     known = [module.name for module in pkgutil.iter_modules(families.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="take fewer samples")
-    parser.add_argument("family", nargs="*", help=", ".join(known))
+    parser.add_argument("family", nargs="*", help=f"{', '.join(known)}. Without one, all but {', '.join(ON_REQUEST)}")
     options = parser.parse_args()
     if unknown := set(options.family) - set(known):
         parser.error(f"Unknown family {unknown.pop()!r}. Choose from {', '.join(known)}.")
+    names = options.family or [name for name in known if name not in ON_REQUEST]
     with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(report(options.family or known, options.quick, Path(folder)))
+        return asyncio.run(report(names, options.quick, Path(folder)))
 
 
 sys.exit(main())

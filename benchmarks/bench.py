@@ -114,7 +114,10 @@ class Bench:
     def watchbill(self, text, server=""):
         """Configured, with the model `instant`, and not yet started."""
         with Watchbill(Path(tempfile.mkdtemp(dir=self.folder))) as instance:
-            yield instance.configure(model_toml(self.model_url, "instant") + text, server)
+            yield self.configure(instance, text, server)
+
+    def configure(self, watchbill, text, server=""):
+        return watchbill.configure(model_toml(self.model_url, "instant") + text, server)
 
     def assistant(self, watchbill):
         return stdio([PROGRAM, "stdio"], watchbill.environment)
