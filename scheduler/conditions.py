@@ -12,9 +12,13 @@ if TYPE_CHECKING:
     from jmespath.parser import ParsedResult
 
 MAX_SOURCE_LENGTH = 4000
+# Nothing else runs while CEL does. It copies every value that it is given; map and filter do so again for each item.
+MAX_VALUES = 250_000
+MAX_COPIES = 3_000_000
 
 # CEL reports these among a program's variables: the names that a macro binds, and the names of types.
 _BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)")
+_MAPS = re.compile(r"\.\s*(?:map|filter)\s*\(")
 _TYPES = frozenset({"bool", "bytes", "double", "int", "list", "map", "null_type", "optional", "string", "type", "uint"})
 _BUILT_IN = re.compile(r"size|contains|startsWith|endsWith|matches|timestamp|duration|dyn|get[A-Z]\w+")
 _EXTENSIONS = ("indexOf", "join", "lowerAscii", "max", "min", "replace", "split", "substring", "trim", "upperAscii")
@@ -54,6 +58,7 @@ class Condition:
         return Condition(source, variables, program, _extensions(program))
 
     def holds(self, **variables: object) -> bool:
+        self._check_size(variables)
         try:
             result = self._program.execute(variables | self._extensions)
         except Exception as error:  # the library raises a different built-in error for each kind of failure
@@ -63,6 +68,24 @@ class Condition:
         if not isinstance(result, bool):
             raise ConditionError(f"The condition {self.source!r} gives neither true nor false. Add a comparison.")
         return result
+
+    def _check_size(self, variables: dict[str, object]) -> None:
+        size = longest = 0
+        containers: list[dict[str, object] | list[object]] = [variables]
+        for container in containers:
+            size, longest = size + len(container), max(longest, len(container))
+            if size > MAX_VALUES:
+                raise ConditionError(
+                    f"The condition {self.source!r} reaches more values than the limit of {MAX_VALUES:,}. "
+                    "Name a smaller part."
+                )
+            values = container.values() if isinstance(container, dict) else container
+            containers += [value for value in values if isinstance(value, (dict, list))]
+        if longest * size > MAX_COPIES and _MAPS.search(self.source):
+            raise ConditionError(
+                f"The condition {self.source!r} uses map or filter on {longest:,} items among {size:,} values, and the "
+                f"limit is {MAX_COPIES:,} for the two multiplied. Use exists or all, which have no such limit."
+            )
 
 
 @dataclass(frozen=True, slots=True)
