@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
+from scheduler.agent.readiness import tools_of
 from scheduler.config import registry
 from scheduler.config.automation import Schedule
 from scheduler.config.editing import Invalid, read_table, remove_automation, save_automation
@@ -137,10 +138,7 @@ async def tools(core: Core, caller: Caller, toolset: str) -> list[ToolView]:
     if toolset not in await toolsets(core, caller):
         raise NotFound(f"There is no connector or built-in toolset {toolset[:100]!r}.")
     try:
-        if toolset in TOOLSETS:
-            found = tuple(builtin.tool for builtin in TOOLSETS[toolset])
-        else:
-            found = await core.means.connectors.tools(toolset, core.settings.connectors[toolset], core.environment)
+        found = await tools_of(core.means, core.settings, toolset)
     except (NotReady, Unreachable) as error:
         raise Refusal(core.scrub(str(error))) from error
     return [ToolView(tool.name, core.scrub(tool.description), tool.effect) for tool in found]
