@@ -134,7 +134,8 @@ class Engine:
                 rpc_timeout=PATIENCE,
             )
         except RPCError as error:
-            log.warning("Run %s waits for Temporal: %s", runs.label(ticket.run_id), error.message)
+            if not self.was_away:
+                log.warning("Run %s waits for Temporal: %s", runs.label(ticket.run_id), error.message)
         finally:
             del self._handing[ticket]
 

@@ -28,6 +28,7 @@ from storage.store import Store
 
 log = logging.getLogger(__name__)
 BEAT = 1.0
+BACKLOG = 3.0  # what a process hears this soon after its start may be from a time when none was running
 UNLIMITED = 100_000  # server.slots is the limit. A worker that had one of its own would look offline when busy
 # Each open poll of a frozen worker swallows one offer, so there are few. The queues that every run passes get
 # one for each of Temporal's four partitions: with fewer, a third as many runs a second get through.
@@ -40,6 +41,7 @@ class Hands:
     ) -> None:
         """`localise` makes this process ready for a job that was defined elsewhere."""
         self.name = f"{engine.cluster}.worker.{socket.gethostname()}.{os.getpid()}.{secrets.token_hex(3)}"
+        self._started_at = time.monotonic()
         self._engine = engine
         self._store = store
         self._executor = executor
@@ -100,12 +102,16 @@ class Hands:
     @activity.defn(name="settle")
     async def settle(self, missed: Missed) -> str | None:
         with suppress(StoreError, asyncio.CancelledError):
-            if not self._engine.was_away:
+            if not self._in_doubt(missed):
                 return await self._store.write(placement.settle, missed.ticket, missed.queue, missed.miss)
-            # While a server was away, no worker could have answered: the same queue is asked again.
             await asyncio.sleep(BEAT)
             return missed.queue if await self._store.read(placement.current, missed.ticket) else None
         raise _declined("This worker cannot reach the database.")
+
+    def _in_doubt(self, missed: Missed) -> bool:
+        """Whether a server, or the whole cluster, was down, so that nobody could answer. Then the offer is repeated."""
+        just_started = time.monotonic() - self._started_at < BACKLOG
+        return self._engine.was_away or (just_started and missed.queue.startswith(self._engine.queue("")))
 
     async def _take_and_execute(self, ticket: Ticket) -> bool:
         """Whether this worker saw the attempt through."""
