@@ -26,6 +26,11 @@ class Tuning:
     set_at: float
 
 
+def candidates(tx: Tx) -> list[str]:
+    """The definition of each registered automation. Only a definition says whether it is a source."""
+    return [key for (key,) in tx.all("SELECT definition FROM automations WHERE removed_at IS NULL")]
+
+
 def state(tx: Tx, source: str) -> State:
     row = tx.one("SELECT generation, writer, scanned_by, scanned_at, failure FROM sources WHERE name = ?", source)
     return State(*row or ())

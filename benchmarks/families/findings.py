@@ -4,11 +4,12 @@ import asyncio
 import json
 from contextlib import closing
 from http.client import HTTPConnection
+from operator import methodcaller
 from time import perf_counter, sleep
 from urllib.parse import urlsplit
 
 from benchmarks.bench import Row
-from benchmarks.families.board import GROWTH, side_by_side
+from benchmarks.growing import GROWTH, side_by_side
 from server.local import Client
 
 SMALL, LARGE = 20_000, 200_000
@@ -78,5 +79,7 @@ async def measure(bench):
         small.run("logs")
         with Client(small.config) as few, Client(large.config) as many:
             for workload, (method, arguments) in LISTINGS.items():
-                base, grown = side_by_side((few, many), bench.samples(200), method, **arguments)
+                base, grown = await side_by_side(
+                    (few, many), bench.samples(200), methodcaller("call", method, **arguments)
+                )
                 yield Row(f"{LARGE:,} findings: {workload}", grown, "ms", GROWTH * base, f"{GROWTH} times one page")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import cast
 
 from pydantic import JsonValue
 
@@ -78,9 +79,8 @@ class _Cursor:
         return self._text[self._position : self._position + 1]
 
     def value(self) -> JsonValue:
-        value: JsonValue
         value, self._position = _decode(self._text, _skip(self._text, self._position))
-        return value
+        return cast(JsonValue, value)
 
     def take(self, *expected: str) -> str:
         if (found := self.next()) not in expected:
