@@ -24,6 +24,7 @@ def serve(config: Path, on_demand: Callable[[], None] | None = None) -> int:
     from server import last_valid
 
     loaded = load(config)
+    gc.collect()  # reading the file does leave some, and the imports to come can use its room
     server = loaded.settings.server if loaded.settings else last_valid.recall(config)
     if server is None:
         return _refuse("\n".join(map(str, loaded.problems)), 2)
