@@ -1,8 +1,6 @@
 """The HTTP application: the check of Host and Origin, and what is served where."""
 
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
 
 from mcp.server import Server as McpServer
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -73,9 +71,10 @@ class Web:
 
     async def _mount_console(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Its pages and templates are loaded by the first request that no other route takes."""
+        from server.console import routes as console
+
         router = self._app.router
-        if find_spec("server.console"):
-            router.routes.extend(import_module("server.console.routes").routes(self._core))
+        router.routes.extend(console.routes(self._core))
         router.default = router.not_found
         await router(scope, receive, send)
 
