@@ -16,7 +16,7 @@ import psutil
 from benchmarks import families
 from benchmarks.bench import Bench
 
-ON_REQUEST = ("soak",)  # too long to run with the others
+ON_REQUEST = ("cluster", "soak")  # one needs PostgreSQL and Temporal, and the other takes ten minutes or more
 
 
 def hardware():
@@ -48,7 +48,9 @@ def main():
     known = [module.name for module in pkgutil.iter_modules(families.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="take fewer samples")
-    parser.add_argument("family", nargs="*", help=f"{', '.join(known)}. Without one, all but {', '.join(ON_REQUEST)}")
+    parser.add_argument(
+        "family", nargs="*", help=f"{', '.join(known)}. Without one, all but {' and '.join(ON_REQUEST)}"
+    )
     options = parser.parse_args()
     if unknown := set(options.family) - set(known):
         parser.error(f"Unknown family {unknown.pop()!r}. Choose from {', '.join(known)}.")

@@ -24,20 +24,21 @@ async def idle(bench, pid):
 
 async def measure(bench):
     crons = [f"{n % 60} {(datetime.now(UTC).hour + 12) % 24} * * *" for n in range(COUNT)]
-    peer_listing = peer_cpu = peer_memory = None
-    async with bench.mcp_cron() as peer:
-        if peer:
-            for n, cron in enumerate(crons):
-                await peer.call("add_task", name=f"job-{n}", command="true", schedule=cron, enabled=True)
-            peer_cpu, peer_memory = await idle(bench, peer.process.pid)
-            peer_listing = await bench.latency(partial(peer.call, "list_tasks"), 50)
     text = "".join(
         f'[automations.job-{n}]\ndescription = "Checks service {n}."\ncommand = "true"\nexpose = true\n'
         f'schedule = {{ cron = "{cron}", timezone = "UTC" }}\n'
         for n, cron in enumerate(crons)
     )
     with bench.watchbill(text) as watchbill:
-        cpu, memory = await idle(bench, watchbill.start().pid)
+        peer_listing = peer_cpu = peer_memory = None
+        async with bench.mcp_cron() as peer:
+            resting = asyncio.create_task(idle(bench, watchbill.start().pid))
+            if peer:
+                for n, cron in enumerate(crons):
+                    await peer.call("add_task", name=f"job-{n}", command="true", schedule=cron, enabled=True)
+                peer_cpu, peer_memory = await idle(bench, peer.process.pid)
+                peer_listing = await bench.latency(partial(peer.call, "list_tasks"), 50)
+            cpu, memory = await resting
         yield Row(f"Idle with {COUNT:,} schedules, CPU", cpu, "%", 0.1, "fixed", peer_cpu)
         yield Row("The same, memory", memory, "MB", 1.4 * bench.floor.memory, "1.4 of F's", peer_memory)
         async with bench.assistant(watchbill) as client:
