@@ -6,14 +6,23 @@ import pytest
 
 from scheduler.agent.instructions import STANDING
 from scheduler.agent.outcomes import FINISH
-from scheduler.service import runs
+from scheduler.service import health, notices, runs
 from scheduler.service.caller import OWNER
 from tests.support.model import PROVIDERS, call, drop, finish, hold, http_error, say, together
+from tests.support.receivers import http_receiver
 from tests.support.running import agent, decisions, fire, history, hourly, reaches, run, settled, verdict
 from tests.support.waiting import eventually
 
 DONE = ("succeeded", "done", None)
 UNREACHABLE = ("failed", "source_unreachable", "source_unreachable")
+
+
+@pytest.fixture
+def nowhere():
+    """A base_url, as TOML, at which connections are refused."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield f'"http://127.0.0.1:{closed.getsockname()[1]}/v1"'
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
@@ -146,24 +155,21 @@ async def test_a_model_that_never_answers_fails_the_run_after_two_minutes(cores,
         assert len(await history(core, "job")) == 1
 
 
-async def test_without_a_network_an_automatic_run_waits_and_a_manual_one_fails_at_once(cores, model):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        away = agent(model, keys=hourly(), base_url=f'"http://127.0.0.1:{closed.getsockname()[1]}/v1"')
-        model.script("job")
-        async with cores.open(away) as core:
-            assert verdict(await run(core, "job")) == ("failed", "failed", "runtime_offline")
-            for count in (2, 3):
-                cores.clock.set(f"2030-01-07T{7 + count:02}:00:00Z")
-                run_id = (await history(core, "job", count))[-1].run_id
-                await reaches(core, run_id, lambda seen: seen.reason == "runtime_offline")
-                if count == 2:
-                    cores.clock.advance(1801)
-                    assert verdict(await settled(core, run_id)) == ("skipped", None, "runtime_offline")
-            await cores.edit(core, agent(model, keys=hourly()))
-            cores.clock.advance(300)
-            assert verdict(await settled(core, run_id)) == DONE
-            assert (await fire(core, "job", 4)).outcome == "done"
+async def test_without_a_network_an_automatic_run_waits_and_a_manual_one_fails_at_once(cores, model, nowhere):
+    model.script("job")
+    async with cores.open(agent(model, keys=hourly(), base_url=nowhere)) as core:
+        assert verdict(await run(core, "job")) == ("failed", "failed", "runtime_offline")
+        for count in (2, 3):
+            cores.clock.set(f"2030-01-07T{7 + count:02}:00:00Z")
+            run_id = (await history(core, "job", count))[-1].run_id
+            await reaches(core, run_id, lambda seen: seen.reason == "runtime_offline")
+            if count == 2:
+                cores.clock.advance(1801)
+                assert verdict(await settled(core, run_id)) == ("skipped", None, "runtime_offline")
+        await cores.edit(core, agent(model, keys=hourly()))
+        cores.clock.advance(300)
+        assert verdict(await settled(core, run_id)) == DONE
+        assert (await fire(core, "job", 4)).outcome == "done"
 
 
 async def test_outside_text_stays_in_a_wrapper_that_it_cannot_close(cores, model, connector):
@@ -263,16 +269,28 @@ async def test_cancelling_does_not_wait_for_the_model_and_keeps_the_cost(cores, 
     assert (ended.status, ended.usage.input_tokens) == ("cancelled", 100)
 
 
-async def test_a_manual_run_does_not_wait_behind_a_resumed_one_that_waits_for_the_network(cores, model):
+async def test_a_manual_run_does_not_wait_behind_a_resumed_one_that_waits_for_the_network(cores, model, nowhere):
     model.script("job", http_error(503))
     async with cores.open(agent(model, keys=hourly())) as core:
         cores.clock.advance(3600)
         resumed = (await history(core, "job", 1))[0].run_id
         await reaches(core, resumed, lambda seen: any(step.kind == "event" for step in seen.steps))
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        async with cores.open(
-            agent(model, keys=hourly(), base_url=f'"http://127.0.0.1:{closed.getsockname()[1]}/v1"')
-        ) as core:
-            await reaches(core, resumed, lambda seen: seen.reason == "runtime_offline")
-            assert verdict(await run(core, "job")) == ("failed", "failed", "runtime_offline")
+    async with cores.open(agent(model, keys=hourly(), base_url=nowhere)) as core:
+        await reaches(core, resumed, lambda seen: seen.reason == "runtime_offline")
+        assert verdict(await run(core, "job")) == ("failed", "failed", "runtime_offline")
+
+
+@pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")  # Apprise imports it
+async def test_a_run_without_a_network_backs_off_and_notifies_after_ten_minutes(cores, model, nowhere):
+    with http_receiver() as receiver:
+        keys = f'notify = ["team"]\n{hourly()}[channels]\nteam = "json://{receiver.address}/hook"'
+        async with cores.open(agent(model, keys=keys, base_url=nowhere)) as core:
+            cores.clock.advance(3600)
+            waits = []
+            while sum(waits) < 600:
+                waits.append(await cores.clock.skip(300))
+                assert sum(waits) == 600 or await notices.page(core, OWNER) == []
+            await eventually(lambda: receiver.bodies)
+            assert "has not reached" in (await health.status(core, OWNER)).problems[0]
+    assert waits == [5, 5, 10, 20, 40, 80, 160, 280]
+    assert "are waiting" in receiver.bodies[0]["title"]

@@ -1,9 +1,7 @@
 import pytest
 
-from scheduler.config.loading import load
 from scheduler.service import automations, health
 from scheduler.service.caller import OWNER
-from scheduler.service.core import open_core
 from scheduler.workspace import tracking
 from tests.support.running import ASSISTANT, fire, history, hourly, run, settled, verdict
 from tests.support.waiting import eventually
@@ -133,14 +131,13 @@ async def test_a_clock_that_jumps_years_ahead_and_comes_back_does_not_silence_th
 )
 async def test_a_broken_edit_keeps_the_last_valid_schedule_even_across_a_restart(cores, broken):
     async with cores.open(JOB + hourly()) as core:
-        server = core.settings.server
         cores.config.write_text(broken)
         await core.reload()
         assert (await fire(core, "job", 1)).output == "ran\n"
         assert (await automations.get(core, OWNER, "job")).drift
         assert "last valid definition" in (await automations.page(core, ASSISTANT)).agents[0].problem
         assert (await health.status(core, OWNER)).problems
-    async with open_core(load(cores.config), server, None, cores.clock) as core:
+    async with cores.open() as core:
         assert (await fire(core, "job", 2)).output == "ran\n"
 
 
