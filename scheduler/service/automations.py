@@ -95,6 +95,7 @@ def _agents(tx: Tx, core: Core, caller: Caller, entries: Sequence[Entry]) -> Ite
         for run_id, status, outcome, finished_at in runs.briefly(tx, [each.last_run or 0 for each in entries])
     }
     lacks: dict[str | None, str | None] = {}
+    warnings = {each.automation: each.message for each in reversed(core.loaded.warnings)}
     for entry in entries:
         automation = registry.definition(tx, entry.definition)
         yield AgentView(
@@ -102,7 +103,7 @@ def _agents(tx: Tx, core: Core, caller: Caller, entries: Sequence[Entry]) -> Ite
             description=automation.description,
             default_context=automation.default_context,
             paused=entry.paused,
-            problem=_fault(core, caller, entry) or _lack(core, automation, lacks),
+            problem=_fault(core, caller, entry) or _lack(core, automation, lacks) or warnings.get(entry.name),
             last_run=latest.get(entry.last_run),
             trigger=_trigger(automation, entry),
         )
@@ -139,7 +140,7 @@ def _lack(core: Core, automation: Automation, lacks: dict[str | None, str | None
                 lacks[model] = str(error)
         if lacks[model]:
             return lacks[model]
-    return next((each.message for each in core.loaded.warnings if each.automation == automation.name), None)
+    return None
 
 
 def _is_broken(core: Core, name: str) -> bool:

@@ -36,6 +36,7 @@ CREATE TABLE chains (
     follower TEXT NOT NULL REFERENCES automations (name),
     PRIMARY KEY (source, follower)
 );
+CREATE INDEX chains_by_follower ON chains (follower);
 
 -- What the last automatic run that counted saw. Observe-only runs keep marks of their own.
 CREATE TABLE marks (
