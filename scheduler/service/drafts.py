@@ -116,7 +116,8 @@ async def _save(core: Core, name: str, table: dict[str, JsonValue]) -> None:
 async def _check_room(core: Core, name: str) -> None:
     loaded = core.loaded
     # A removed automation keeps its name too: a draft is exposed, and would lay its history open.
-    if name in loaded.broken or await core.store.read(automations.get, name):
+    registered = await core.store.read(automations.get, name)
+    if registered or name in loaded.broken:
         raise Refusal(f"The name '{name}' cannot be used, and a draft replaces nothing. Choose another name.")
     if not loaded.readable:
         raise Refusal("The configuration file has a mistake, so nothing can be added. Ask the owner to correct it.")
