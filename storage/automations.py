@@ -67,13 +67,15 @@ def page(
     return [Entry(*row) for row in rows]
 
 
-def put(tx: Tx, name: str, definition: str, *, exposed: bool, search: str, paused: bool, after: Sequence[str]) -> None:
+def put(
+    tx: Tx, name: str, definition: str, *, exposed: bool, scans: bool, search: str, paused: bool, after: Sequence[str]
+) -> None:
     tx.run(
-        """INSERT INTO automations (name, definition, exposed, search, paused_in_file) VALUES (?, ?, ?, ?, ?)
+        """INSERT INTO automations (name, definition, exposed, scans, search, paused_in_file) VALUES (?, ?, ?, ?, ?, ?)
         ON CONFLICT (name) DO UPDATE SET definition = excluded.definition, exposed = excluded.exposed,
-            search = excluded.search, paused_in_file = excluded.paused_in_file,
+            scans = excluded.scans, search = excluded.search, paused_in_file = excluded.paused_in_file,
             removed_at = NULL, grace_until = NULL""",
-        *(name, definition, exposed, search.casefold(), paused),
+        *(name, definition, exposed, scans, search.casefold(), paused),
     )
     tx.run("DELETE FROM chains WHERE follower = ?", name)
     tx.many("INSERT INTO chains (source, follower) VALUES (?, ?)", [(source, name) for source in set(after)])

@@ -26,9 +26,9 @@ class Tuning:
     set_at: float
 
 
-def candidates(tx: Tx) -> list[str]:
-    """The definition of each registered automation. Only a definition says whether it is a source."""
-    return [key for (key,) in tx.all("SELECT definition FROM automations WHERE removed_at IS NULL")]
+def definitions(tx: Tx) -> list[str]:
+    """Of each registered source."""
+    return [key for (key,) in tx.all("SELECT definition FROM automations WHERE scans = 1 AND removed_at IS NULL")]
 
 
 def state(tx: Tx, source: str) -> State:

@@ -118,8 +118,8 @@ def named(tx: Tx, names: Iterable[str]) -> list[Source]:
 
 
 def every(tx: Tx, project: str | None = None) -> list[Source]:
-    defined = (registry.definition(tx, key) for key in sources.candidates(tx))
-    found = [load(tx, each) for each in defined if each.scan and project in (None, each.project)]
+    defined = (registry.definition(tx, key) for key in sources.definitions(tx))
+    found = [load(tx, each) for each in defined if project in (None, each.project)]
     return sorted(found, key=lambda source: source.name)
 
 

@@ -13,6 +13,7 @@ CREATE TABLE automations (
     name TEXT PRIMARY KEY,
     definition TEXT NOT NULL REFERENCES definitions (hash),
     exposed INTEGER NOT NULL,
+    scans INTEGER NOT NULL,
     search TEXT NOT NULL,               -- name and description, case-folded
     paused_in_file INTEGER NOT NULL,
     paused_by TEXT CHECK (paused_by IN ('command', 'breaker')),
@@ -27,6 +28,7 @@ CREATE TABLE automations (
     offline_until REAL,
     last_run INTEGER
 );
+CREATE INDEX automations_scanning ON automations (name) WHERE scans = 1;
 CREATE INDEX automations_due ON automations (next_due) WHERE next_due IS NOT NULL;
 CREATE INDEX automations_in_grace ON automations (grace_until) WHERE grace_until IS NOT NULL;
 
