@@ -37,10 +37,13 @@ async def mix(stdio, remote, hook, numbers):
 
 
 def held(watchbill):
-    """Megabytes, descriptors, threads and children, once the daemon is at rest."""
+    """Megabytes, descriptors, threads, children and warm connections to models, once the daemon is at rest."""
     watchbill.until(lambda: not any(map(watchbill.call("health.status").get, ("running", "queued"))))
     daemon = psutil.Process(watchbill.pid)
-    return megabytes(daemon.pid), daemon.num_fds(), daemon.num_threads(), len(daemon.children(recursive=True))
+    own, children = urlsplit(watchbill.url).port, daemon.children(recursive=True)
+    # Their number follows how many requests happened to overlap, so it has a bound of its own.
+    warm = sum(each.laddr.port != own for each in daemon.net_connections("tcp"))
+    return megabytes(daemon.pid), daemon.num_fds() - warm, daemon.num_threads(), len(children), warm
 
 
 async def measure(bench):
@@ -64,7 +67,9 @@ async def measure(bench):
             assert " ERROR " not in watchbill.log, watchbill.log
     fifth = ROUNDS // 5
     measures = (("memory", "MB"), ("descriptors", "open"), ("threads", "threads"), ("children", "processes"))
-    for (name, unit), values in zip(measures, zip(*samples, strict=True), strict=True):
+    *series, warm = zip(*samples, strict=True)
+    for (name, unit), values in zip(measures, series, strict=True):
         early = max(values[:fifth])
         rule = f"{DRIFT} times {early:,.0f}, the most in the first fifth"
         yield Row(f"After {total:,} mixed runs: {name}", values[-1], unit, DRIFT * early, rule)
+    yield Row("The most warm connections to models", max(warm), "open", 2 * CALLERS, "one for each caller and model")
