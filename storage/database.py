@@ -72,6 +72,9 @@ class Database(Protocol):
 
     async def read(self, work: Callable[[Connection], T]) -> T: ...
 
+    async def glance(self, work: Callable[[Connection], T]) -> T:
+        """A read of a few rows by their keys, which may be made on the event loop itself."""
+
 
 def marks(values: Sequence[object]) -> str:
     """The placeholders for `IN (...)` or `VALUES (...)`."""

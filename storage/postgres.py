@@ -100,6 +100,8 @@ class Postgres:
         finally:
             self._free.put_nowait(reader)
 
+    glance = read
+
     async def _subscribe(self) -> None:
         await self._listener.transact("BEGIN", lambda connection: connection.execute("LISTEN watchbill", ()))
 

@@ -50,8 +50,9 @@ class _Thread:
 class Sqlite:
     outages: tuple[type[Exception], ...] = (sqlite3.OperationalError,)
 
-    def __init__(self, path: Path, writer: _Thread, readers: list[_Thread]) -> None:
+    def __init__(self, path: Path, writer: _Thread, readers: list[_Thread], here: sqlite3.Connection) -> None:
         self.path = path
+        self._here = here  # the event loop's own; with a write-ahead log, a reader never waits for the writer
         self._writer = writer
         self._readers: asyncio.LifoQueue[_Thread] = asyncio.LifoQueue()
         for reader in readers:
@@ -62,8 +63,9 @@ class Sqlite:
     async def open(cls, path: Path) -> AsyncIterator["Sqlite"]:
         path.touch(mode=0o600)
         threads = [_Thread(path) for _ in range(1 + READERS)]
-        database = cls(path, threads[0], threads[1:])
         async with AsyncExitStack() as stack:
+            here = stack.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
+            database = cls(path, threads[0], threads[1:], here)
             try:
                 for thread in threads:
                     await stack.enter_async_context(thread.connection)
@@ -82,6 +84,9 @@ class Sqlite:
             return await reader.run(lambda connection: self._transact(connection, "BEGIN", work))
         finally:
             self._readers.put_nowait(reader)
+
+    async def glance(self, work: Callable[[Connection], T]) -> T:
+        return self._transact(self._here, "BEGIN", work)
 
     async def back_up(self, target: Path) -> None:
         """Write one consistent copy to a new file, while work goes on."""

@@ -42,6 +42,10 @@ class Store:
     async def read(self, operation: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self.database.read(lambda connection: operation(Tx(connection, self._now()), *args, **kwargs))
 
+    async def glance(self, operation: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """`read`, for an operation that looks up a few rows by their keys: less work than handing it to a thread."""
+        return await self.database.glance(lambda connection: operation(Tx(connection, self._now()), *args, **kwargs))
+
     async def write(self, operation: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Return once the change is durable. Operations run in order, even if their caller is cancelled meanwhile."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()

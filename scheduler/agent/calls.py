@@ -53,19 +53,23 @@ async def make(journal: Journal, request: Request, earlier: Step | None = None) 
     """Settle one call, or raise NeedsApproval. `earlier` is its step, if it was approved or was a read in flight."""
     step = earlier or draft(journal, request)
     try:
-        step = await journal.proceed(lambda tx, run: _intend(tx, run, journal, request, step))
+        step = await journal.proceed(lambda tx, run: intend(tx, run, journal, request, step))
     except Refusal as refusal:
         return journal.put(_refused(journal, step, refusal))
     if step.decision == Decision.WAITING:
         journal.put(step)
         raise NeedsApproval
     journal.keep(step)
-    if step.decision != Decision.STARTED:
-        return step
-    return journal.put(await _carry_out(journal, request, step))
+    return await complete(journal, request, step)
 
 
-def _intend(tx: Tx, run: Run, journal: Journal, request: Request, step: Step) -> Step:
+async def complete(journal: Journal, request: Request, step: Step) -> Step:
+    """Make the call, if the gate has just committed the intent to."""
+    return journal.put(await _carry_out(journal, request, step)) if step.decision == Decision.STARTED else step
+
+
+def intend(tx: Tx, run: Run, journal: Journal, request: Request, step: Step) -> Step:
+    """Pass the gate, and store what it decided, unless that is to ask a person."""
     # A commit whose answer was lost is sent again, and must not act again.
     stored = steps.get(tx, run.id, step.number) if request.effect is not Effect.READ else None
     if stored and stored.decision == Decision.APPLIED:

@@ -1,5 +1,6 @@
 """Which queued runs start now: slots, overlap, turns, deadlines and daily budgets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from scheduler.agent.budget import Hold, daily_hold
@@ -15,6 +16,7 @@ from storage.automations import Entry
 from storage.database import Tx
 from storage.runs import Priority, Run, Status
 
+Prepare = Callable[[Tx, Job], Job]
 AT_ONCE = 500  # runs or lanes put aside in one commit, so that nothing waits long for the writer
 
 
@@ -24,7 +26,7 @@ class Admitted:
     alarm: float | None  # when `sweep` next has work
 
 
-def admit(tx: Tx) -> Admitted:
+def admit(tx: Tx, prepare: Prepare | None = None) -> Admitted:
     settings = registry.settings(tx)
     free = settings.server.slots - runs.count(tx, Status.RUNNING)
     jobs: list[Job] = []
@@ -33,7 +35,7 @@ def admit(tx: Tx) -> Admitted:
             return Admitted(jobs, lanes.next_alarm(tx))
         if run := runs.head(tx, name):
             with faults.or_fail(tx, run):
-                jobs += _take_turn(tx, settings, run)
+                jobs += [prepare(tx, job) if prepare else job for job in _take_turn(tx, settings, run)]
         else:
             lanes.close(tx, name)
     return Admitted(jobs, tx.now)

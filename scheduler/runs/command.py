@@ -13,12 +13,13 @@ from scheduler.agent import calls
 from scheduler.agent.calls import COMMAND
 from scheduler.agent.endings import Ended, failed, skipped, succeeded
 from scheduler.agent.instructions import Data
-from scheduler.agent.journal import Journal
+from scheduler.agent.journal import Job, Journal
 from scheduler.agent.readiness import Means
 from scheduler.errors import NotReady
 from scheduler.tools.commands import run_command
 from scheduler.tools.tool import MAX_RESULT_BYTES, Result
 from storage import marks
+from storage.database import Tx
 from storage.runs import Outcome
 from storage.steps import UNSETTLED, Decision, Step
 
@@ -35,34 +36,51 @@ class Reader:
     digest: Callable[[str], Awaitable[Result]]
 
 
+def comes_first(job: Job) -> bool:
+    """Whether the run is new, and nothing has to be checked, fetched or asked before its command."""
+    automation = job.automation
+    waits = automation.needs_model or automation.after or automation.approve or automation.live_approval
+    return job.run.attempt == 1 and automation.command is not None and not waits
+
+
+def intend(tx: Tx, journal: Journal) -> Step:
+    request = _request(journal, None)
+    return calls.intend(tx, journal.run, journal, request, calls.draft(journal, request))
+
+
 async def output(journal: Journal, means: Means, reader: Reader | None = None, stdin: str | None = None) -> str:
     """What the command printed. Raises Ended unless it ran and succeeded."""
-    automation = journal.job.automation
+    unready: list[NotReady] = []
+
+    async def way() -> Result:
+        try:
+            return await _run(journal, means, reader, stdin)
+        except NotReady as error:
+            unready.append(error)
+            raise
+
     step = next((each for each in journal.steps if each.tool == COMMAND and each.agent is None), None)
-    if step is None or step.decision in UNSETTLED:
-        env = {name: means.environment.expand(value) for name, value in automation.env.items()}
-        unready: list[NotReady] = []
-
-        async def way() -> Result:
-            try:
-                return await _run(journal, means, env, reader, stdin)
-            except NotReady as error:
-                unready.append(error)
-                raise
-
-        shown: JsonValue = [*automation.command] if isinstance(automation.command, tuple) else automation.command
-        arguments = {COMMAND: journal.scrub.value(shown)}
-        step = await calls.make(journal, calls.Request(None, COMMAND, automation.command_effect, arguments, way), step)
-        if unready:
-            raise unready[0]
+    if step and journal.run.attempt == 1:  # it passed the gate as the run was admitted
+        step = await calls.complete(journal, _request(journal, way), step)
+    elif step is None or step.decision in UNSETTLED:
+        step = await calls.make(journal, _request(journal, way), step)
+    if unready:
+        raise unready[0]
     _require_success(step)
     return step.text
 
 
-async def _run(journal: Journal, means: Means, env: dict[str, str], reader: Reader | None, stdin: str | None) -> Result:
+def _request(journal: Journal, way: Callable[[], Awaitable[Result]] | None) -> calls.Request:
+    automation = journal.job.automation
+    shown: JsonValue = [*automation.command] if isinstance(automation.command, tuple) else automation.command
+    return calls.Request(None, COMMAND, automation.command_effect, {COMMAND: journal.scrub.value(shown)}, way)
+
+
+async def _run(journal: Journal, means: Means, reader: Reader | None, stdin: str | None) -> Result:
     job, automation = journal.job, journal.job.automation
     limit = reader.limit if reader else MAX_RESULT_BYTES
     assert automation.command is not None
+    env = {name: means.environment.expand(value) for name, value in automation.env.items()}
     last = datetime.fromtimestamp(job.last_success, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if job.last_success else ""
     finished = await run_command(
         means.processes,

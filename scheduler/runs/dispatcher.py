@@ -19,7 +19,9 @@ GRACE = 20.0  # for calls in flight when the daemon stops
 RETRY = 5.0
 
 
-async def dispatch(store: Store, clock: Clock, launch: Callable[[Job], None]) -> None:
+async def dispatch(
+    store: Store, clock: Clock, launch: Callable[[Job], None], prepare: admission.Prepare | None = None
+) -> None:
     alarm, earlier = math.inf, asyncio.Event()
 
     def admitted(result: admission.Admitted) -> None:
@@ -30,7 +32,7 @@ async def dispatch(store: Store, clock: Clock, launch: Callable[[Job], None]) ->
             alarm = result.alarm
             earlier.set()
 
-    with store.follow(lanes.QUEUE, admission.admit, admitted):
+    with store.follow(lanes.QUEUE, lambda tx: admission.admit(tx, prepare), admitted):
         while True:
             alarm = math.inf
             try:

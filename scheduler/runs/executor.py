@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from scheduler.agent import budget, outcomes
@@ -13,7 +14,7 @@ from scheduler.agent.readiness import Means
 from scheduler.clock import Clock
 from scheduler.config.secrets import Scrubber
 from scheduler.errors import NotReady, Offline
-from scheduler.runs import faults, lifecycle, recovery, stages
+from scheduler.runs import command, faults, lifecycle, recovery, stages
 from storage import runs
 from storage.database import StoreError, Tx
 from storage.runs import Run, Superseded
@@ -37,8 +38,15 @@ class Executor:
         for interrupt in self._interrupts:
             interrupt()
 
+    def prepare(self, tx: Tx, job: Job) -> Job:
+        """Let a command pass the gate in the commit that admits its run, which saves a sync."""
+        return replace(job, steps=[command.intend(tx, self._journal(job))]) if command.comes_first(job) else job
+
+    def _journal(self, job: Job) -> Journal:
+        return Journal(job, self._store, self._clock, self.scrub, self.stopping)
+
     async def execute(self, job: Job) -> None:
-        journal = Journal(job, self._store, self._clock, self.scrub, self.stopping)
+        journal = self._journal(job)
         with suppress(Superseded):
             conclusion = await self._attempt(journal)
 

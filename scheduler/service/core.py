@@ -126,7 +126,7 @@ class Core:
 
     async def _start_executing(self) -> None:
         launch = await self._working.enter_async_context(executing_here(self.store, self.executor))
-        self._keep_going(lambda: dispatch(self.store, self.clock, launch))
+        self._keep_going(lambda: dispatch(self.store, self.clock, launch, self.executor.prepare))
 
     def _keep_going(self, loop: Callable[[], Awaitable[None]]) -> None:
         self._working.push_async_callback(_stop, asyncio.create_task(_for_ever(loop)))

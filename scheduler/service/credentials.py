@@ -14,7 +14,7 @@ USE_NOTED_EVERY = 600.0  # so that a busy key does not cost a commit per request
 
 async def identify(core: Core, purpose: Purpose, token: str, audience: str | None = None) -> Caller | None:
     """Who holds `token`. Nothing is cached, so a revocation holds from the next request on, in every process."""
-    found = await core.store.read(access.find, purpose, token)
+    found = await core.store.glance(access.find, purpose, token)
     if found is None or found.grant.audience != audience:
         return None
     grant = found.grant

@@ -131,6 +131,7 @@ async def _wait(
 ) -> RunView | None:
     """None if the run is still at work when the time is up."""
     told = 0
+    read = core.store.glance if steps_after is None else core.store.read
 
     def look(tx: Tx) -> tuple[RunView | None, list[steps.Step]]:
         found = lookup.run(tx, caller, run_id)
@@ -144,7 +145,7 @@ async def _wait(
         async with asyncio.timeout(seconds):
             while True:
                 news.clear()
-                settled, fresh = await core.store.read(look)
+                settled, fresh = await read(look)
                 for step in fresh:
                     told = step.number
                     if progress and (words := _doing(step)):
