@@ -39,7 +39,7 @@ def serve(config: Path, on_demand: Callable[[], None] | None = None) -> int:
         except OSError as error:
             cure = "Set data_dir under [server] to a folder of your own."
             return _refuse(f"Cannot use the data folder {server.data_dir}: {error.strerror}. {cure}", 2)
-        _allow_open_files()
+        allow_open_files()
 
         # Only the lock's winner pays for these.
         import uvloop
@@ -75,7 +75,7 @@ def _refuse(reason: str, status: int) -> int:
     return status
 
 
-def _allow_open_files() -> None:
+def allow_open_files() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < OPEN_FILES:
         with suppress(ValueError, OSError):

@@ -50,7 +50,6 @@ class Daemon:
         self._stopping = asyncio.Event()
         self._needed_at = core.clock.now()
         self._remembered: Server | None = None
-        self._notes: dict[str, str] = {}
         self._waits = Waits()
         assistant = mcp_server(core, self._waits)
         control = Control(core, {"daemon.status": self.status, "daemon.stop": self.stop})
@@ -129,7 +128,7 @@ class Daemon:
             self.stop()
             return
         server = core.settings.server
-        self._note("http", await self._http.follow(server))
+        self._core.note("http", await self._http.follow(server))
         core.url = self._http.url
         await self._local.listen()
         if server is not self._remembered:
@@ -138,7 +137,7 @@ class Daemon:
             self._remembered = server
 
     async def _beat(self) -> None:
-        self._note("heartbeat", await heartbeat(self._core))
+        self._core.note("heartbeat", await heartbeat(self._core))
 
     def _needed(self) -> None:
         self._needed_at = self._core.clock.now()
@@ -149,14 +148,3 @@ class Daemon:
         elif self._core.clock.now() - self._needed_at >= IDLE_EXIT:
             logger.info("Idle for an hour, with nothing scheduled, hooked or queued. Stopping.")
             self.stop()
-
-    def _note(self, subject: str, problem: str | None) -> None:
-        """Keep one problem of each subject in the core's notes, for as long as it lasts."""
-        if problem == self._notes.get(subject):
-            return
-        if subject in self._notes:
-            self._core.notes.remove(self._notes.pop(subject))
-        if problem:
-            logger.warning("%s", problem)
-            self._notes[subject] = problem
-            self._core.notes.append(problem)

@@ -171,8 +171,12 @@ def test_the_latest_file_is_in_force_and_the_other_node_shows_drift_without_figh
     assert cluster.b.run("here")["output"].strip() == "changed"
     assert not drift(cluster.a)
 
+    assert cluster.b.call("editing.repair", name="here")["repaired"]
+    assert cluster.b.run("here")["output"].strip() == "here"
+    until(lambda: drift(cluster.a))
+
     edit(cluster, cluster.a, FILE)
-    until(lambda: not drift(cluster.b))
+    until(lambda: not drift(cluster.a) and not drift(cluster.b))
 
 
 def test_backup_says_what_to_use_instead(cluster):

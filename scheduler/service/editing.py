@@ -147,7 +147,7 @@ async def tools(core: Core, caller: Caller, toolset: str) -> list[ToolView]:
 async def repair(core: Core, caller: Caller, name: str, restore: str | None = None) -> Repair:
     """Register the file again. If the automation's entry is still broken, offer to put the last valid one back."""
     caller.require_admin("repair an automation")
-    await core.reload()
+    await core.repair()
     loaded = core.loaded
     problems = [core.scrub(str(each)) for each in loaded.problems if each.automation == name or not loaded.readable]
     if not loaded.readable:

@@ -41,7 +41,7 @@ def worker(
 async def _work(loaded: "Loaded", server: "Server", runtimes: list[str]) -> None:
     from scheduler.config.secrets import Scrubber
     from scheduler.service.cluster import open_worker
-    from server.daemon import _allow_open_files as allow_open_files
+    from server.daemon import allow_open_files
     from server.logs import Scrubbed
 
     allow_open_files()
