@@ -6,11 +6,11 @@ import pytest
 
 from scheduler.agent.instructions import STANDING
 from scheduler.agent.outcomes import FINISH
-from scheduler.service import health, notices, runs
+from scheduler.service import health, issues, notices, runs
 from scheduler.service.caller import OWNER
 from tests.support.model import PROVIDERS, call, drop, finish, hold, http_error, say, together
 from tests.support.receivers import http_receiver
-from tests.support.running import agent, decisions, fire, history, hourly, reaches, run, settled, verdict
+from tests.support.running import ASSISTANT, agent, decisions, fire, history, hourly, reaches, run, settled, verdict
 from tests.support.waiting import eventually
 
 DONE = ("succeeded", "done", None)
@@ -92,6 +92,18 @@ async def test_nothing_found_needs_every_connector_to_have_answered(cores, model
     model.script("job", call("crm__read"), call("mail__failing_read"), finish(claim, "Quiet."))
     async with cores.open(agent(model, connector, connector.toml("mail"), tools='["crm.*", "mail.*"]')) as core:
         assert verdict(await run(core, "job")) == expected
+
+
+async def test_a_connectors_error_is_not_shown_to_an_assistant_that_did_not_start_the_run(cores, model, connector):
+    model.script("job", call("crm__failing_read"), finish())
+    async with cores.open(agent(model, connector)) as core:
+        ended = await run(core, "job")
+        seen = [
+            await runs.get(core, ASSISTANT, ended.run_id, steps=True),
+            await issues.get(core, ASSISTANT, ended.issue),
+        ]
+    assert "source is down" in str(ended)
+    assert all("crm.failing_read" in str(each) and "source is down" not in str(each) for each in seen)
 
 
 async def test_a_model_that_never_finishes_is_reminded_once_and_its_words_are_kept(cores, model):

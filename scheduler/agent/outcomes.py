@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from scheduler.agent.calls import COMMAND
 from scheduler.agent.endings import FAILURES, Ending, succeeded
-from scheduler.config.values import Effect, matches
+from scheduler.config.values import Effect, is_built_in, matches
 from scheduler.tools.pages import READ_PAGE
 from scheduler.tools.tool import Arguments, Tool
 from storage.runs import Outcome, Status
@@ -64,7 +64,9 @@ def unread(record: Sequence[Step], claimed: Outcome) -> str | None:
     dead = [name for name, reads in tried.items() if all(step.decision in missed for step in reads)]
     if dead and (len(dead) == len(tried) or claimed is Outcome.NOTHING_FOUND):
         last = tried[dead[0]][-1]
-        return f"Every read of {' and '.join(dead)} failed. {last.tool} said: {last.text[:300]}"
+        # More callers see a run's message than may see what a connector answered.
+        cause = last.text[:300] if is_built_in(last.tool) else f"`watchbill show` has what {last.tool} said."
+        return f"Every read of {' and '.join(dead)} failed. {cause}"
     return None
 
 

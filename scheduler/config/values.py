@@ -85,6 +85,10 @@ def format_duration(seconds: float) -> str:
     return f"{text}{left / 1000:g}s" if left or not text else text
 
 
+def is_built_in(tool_name: str | None) -> bool:
+    return (tool_name or "").partition(".")[0] in BUILT_IN_TOOLSETS
+
+
 def matches(patterns: Iterable[str], tool_name: str) -> bool:
     return any(fnmatchcase(tool_name, pattern) for pattern in patterns)
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from scheduler.config import registry
 from scheduler.config.automation import Automation
-from scheduler.config.values import Effect, Mode
+from scheduler.config.values import Effect, Mode, is_built_in
 from scheduler.workspace import board, notices, threads
 from scheduler.zones import machine_zone, zone
 from storage import access, automations, issues, runs, steps
@@ -180,9 +180,12 @@ def _report(tx: Tx, run: Run, output: str | None) -> str:
 
 
 def _failed_reads(tx: Tx, run: Run) -> list[str]:
-    """More callers see an issue than see its run's tool results, so an error is quoted only where it is the cause."""
+    """More callers see an issue than see its run's tool results, so only an error of our own is ever quoted."""
     record = steps.outline(tx, run.id, 300) if run.steps else []
     unread = (step for step in record if step.effect == Effect.READ and step.decision == Decision.FAILED)
     quoted = run.outcome == Outcome.SOURCE_UNREACHABLE
-    lines = (f"A read by `{step.tool}` failed" + (f": {step.text}" if quoted else ".") for step in unread)
+    lines = (
+        f"A read by `{step.tool}` failed" + (f": {step.text}" if quoted and is_built_in(step.tool) else ".")
+        for step in unread
+    )
     return list(dict.fromkeys(lines))
