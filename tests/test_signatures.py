@@ -3,6 +3,7 @@
 import base64
 import hmac
 import json
+import random
 from datetime import UTC, datetime
 
 import pytest
@@ -115,6 +116,20 @@ def test_the_signature_covers_the_bytes_and_not_their_meaning(sender):
 def test_rubbish_in_the_headers_is_refused_like_any_wrong_signature(sender, rubbish):
     with pytest.raises(Unauthentic):
         check(sender, dict.fromkeys(SENDERS[sender](BODY, SECRET, NOW), rubbish))
+
+
+@pytest.mark.parametrize("sender", SENDERS)
+def test_a_mangled_header_never_lets_another_body_through_or_raises_anything_else(sender):
+    chance, signed = (
+        random.Random(sender),
+        SENDERS[sender](BODY, "whsec_b3RoZXIh" if sender == "gitlab" else SECRET, NOW),
+    )
+    for _ in range(2_000):
+        name = chance.choice(sorted(signed))
+        start, end = sorted(chance.choices(range(len(signed[name]) + 1), k=2))
+        noise = "".join(chance.choices("=, .{}tv01\t\xe9\xff-", k=chance.randrange(5)))
+        with pytest.raises(Unauthentic):
+            check(sender, signed | {name: signed[name][:start] + noise + signed[name][end:]}, BODY + " ")
 
 
 @pytest.mark.parametrize("sender", ["slack", "stripe", "standard"])
