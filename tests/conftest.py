@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import signal
+import socket
 import sys
 
 import pytest
@@ -94,6 +95,14 @@ def provider():
     """A scripted model that no other test has asked."""
     with ScriptedModel() as scripted:
         yield scripted
+
+
+@pytest.fixture
+def nowhere():
+    """A base_url, as TOML, at which connections are refused."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield f'"http://127.0.0.1:{closed.getsockname()[1]}/v1"'
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ from scheduler.service.caller import OWNER
 from tests.support.board import echo
 from tests.support.crews import batches, follower, given, items, outcomes, quiet, results, scan, source
 from tests.support.model import call, finish, hold
-from tests.support.running import history, look, run, settled
+from tests.support.running import history, hourly, look, reaches, run, settled
 
 LEVELS = "detectors = { errors = \"item.level == 'error'\", warnings = \"item.level == 'warning'\" }"
 BOARD = 'tools = ["board.*"]\nmode = "run_only"\n'
+OWN = 'prompt = "Look."\nmodel = "crew"\n'
 NEXT = '[automations.next]\ncommand = "cat >> written"\nafter = "echo"\n'
 
 
@@ -248,3 +249,42 @@ async def test_a_sources_own_agent_works_through_its_findings(cores, model):
         assert await outcomes(core, "logs") == ["done", "done", "nothing_found"]
         assert results(await look(core, "r3")) == []
     assert batches(model) == [["a", "b"], ["c"]]
+
+
+async def test_every_batch_of_a_source_that_comes_after_an_observe_only_run_only_proposes(cores, model):
+    own = f'{BOARD}{OWN}batch = 1\nafter = "first"'
+    (cores.folder / "logs.json").write_text(json.dumps(items("a", "b")))
+    watching = echo("first", "observe_only = true"), source(keys="observe_only = true", name="first")
+    model.script("crew", open_case, finish())
+    for first in watching:
+        async with cores.open(model.toml("crew") + first + source(keys=own)) as core:
+            await scan(core, items("x"), name="first", context="hello")
+            assert await cases(core) == []
+        (cores.folder / "logs.json").write_text(json.dumps(items("c", "d")))
+    assert batches(model) == [["a"], ["b"], ["c"], ["d"]]
+
+
+async def test_a_sources_own_agent_hides_no_detector_that_cannot_be_evaluated(cores, model):
+    model.script("crew")
+    async with cores.open(model.toml("crew") + echo() + source(LEVELS, OWN + 'after = "echo"')) as core:
+        for printed in (items("a"), items("a") + items("b", level="error")):
+            (cores.folder / "logs.json").write_text(json.dumps(printed))
+            await follows(core, "hello")
+        ended = await history(core, "logs")
+    assert [(each.outcome, each.reason) for each in ended] == [("needs_decision", "detector_error")] * 2
+    assert batches(model) == [["b"]]
+
+
+async def test_a_source_whose_agent_waited_for_the_network_publishes_its_fresh_scan(cores, model, nowhere):
+    model.script("crew")
+    logs = source(keys=OWN) + hourly("logs")
+    async with cores.open(model.toml("crew", base_url=nowhere) + logs) as core:
+        (cores.folder / "logs.json").write_text(json.dumps(items("stale")))
+        cores.clock.advance(3600)
+        run_id = (await history(core, "logs", 1))[0].run_id
+        await reaches(core, run_id, lambda seen: seen.reason == "runtime_offline")
+        (cores.folder / "logs.json").write_text(json.dumps(items("fresh")))
+        await cores.edit(core, model.toml("crew") + logs)
+        cores.clock.advance(300)
+        await settled(core, run_id)
+    assert batches(model) == [["fresh"]]

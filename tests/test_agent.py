@@ -1,5 +1,4 @@
 import json
-import socket
 from dataclasses import replace
 
 import pytest
@@ -15,14 +14,6 @@ from tests.support.waiting import eventually
 
 DONE = ("succeeded", "done", None)
 UNREACHABLE = ("failed", "source_unreachable", "source_unreachable")
-
-
-@pytest.fixture
-def nowhere():
-    """A base_url, as TOML, at which connections are refused."""
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        yield f'"http://127.0.0.1:{closed.getsockname()[1]}/v1"'
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

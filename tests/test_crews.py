@@ -9,7 +9,7 @@ from contextlib import closing
 from tests.support.crews import given, items, source
 from tests.support.instance import ROOT
 from tests.support.model import call, finish, hold, together
-from tests.support.running import decisions, run, verdict
+from tests.support.running import decisions, fire, run, verdict
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
@@ -54,6 +54,16 @@ async def test_a_member_that_fails_or_overspends_ends_the_run(cores, model):
         model.script("one", call("memory__search"))
         assert verdict(await run(core, "crew")) == ("failed", "failed", "budget_steps")
     assert model.requests("two") == []
+
+
+async def test_a_crew_with_an_observe_only_member_keeps_marks_of_its_own(cores, model):
+    model.script("one")
+    keys = 'command = "echo same"\nonly_if_changed = true\nschedule = { cron = "0 * * * *", timezone = "UTC" }'
+    async with cores.open(crew(model, keys, one="observe_only = true")) as core:
+        assert [(await fire(core, "crew", count)).outcome for count in (1, 2)] == ["done", "nothing_found"]
+        await cores.edit(core, crew(model, keys, one=""))
+        assert [(await fire(core, "crew", count)).outcome for count in (3, 4)] == ["done", "nothing_found"]
+    assert "automatic run started: never" in model.requests("one")[1].instructions
 
 
 def test_the_example_proposes_while_observing_and_then_opens_its_cases_from_the_same_findings(watchbill, model):

@@ -36,20 +36,23 @@ class Job:
     settings: Settings
     context: str | None
     input: str | None
+    observing: bool  # it or one of its agents only proposes, so it has marks of its own
     last_success: float | None
     follows_up: bool  # it answers a comment on its issue
     steps: list[Step]
 
     @classmethod
     def load(cls, tx: Tx, run: Run) -> "Job":
-        texts = runs.texts(tx, run.id)
+        texts, automation = runs.texts(tx, run.id), registry.definition(tx, run.definition)
+        observing = bool(run.observing) or any(agent.observe_only for agent in automation.agents)
         return cls(
             run,
-            registry.definition(tx, run.definition),
+            automation,
             registry.settings(tx),
             texts.get("context"),
             texts.get("input"),
-            marks.last_success(tx, run.automation, bool(run.observing)),
+            observing,
+            marks.last_success(tx, run.automation, observing),
             bool(run.issue) and issues.is_follow_up(tx, run.id),
             steps.of_run(tx, run.id) if run.attempt > 1 else [],
         )

@@ -26,14 +26,14 @@ def conclude(tx: Tx, run: Run, automation: Automation, output: str | None) -> li
     if automation.after or automation.scan or run.trigger == Trigger.AFTER:
         successors += _end_cycle(tx, run, automation)
     if automation.dream and run.counts and run.steps:
-        memory.end_dream(tx, automation.project, _only_observed(tx, run, automation))
+        memory.end_dream(tx, automation.project, only_observed(tx, run, automation))
     if run.dry_run:
         return []
     if automation.scan:
-        successors += _after_scan(tx, run, output)
+        successors += _after_scan(tx, run, automation, output)
     elif run.outcome == Outcome.DONE and (followers := _followers(tx, run)):
         # What follows from proposals must not be carried out either.
-        observing = _only_observed(tx, run, automation)
+        observing = only_observed(tx, run, automation)
         successors += [Successor(entry, output or "", observing=observing) for entry in followers]
     return successors
 
@@ -44,14 +44,17 @@ def _end_cycle(tx: Tx, run: Run, automation: Automation) -> list[Successor]:
     if cycle is None:
         return []
     if run.counts:
-        cycles.mark_handled(tx, run.id, _only_observed(tx, run, automation))
+        cycles.mark_handled(tx, run.id, only_observed(tx, run, automation))
     cycles.release(tx, run.id)
     entry = automations.require(tx, run.automation)
     goes_on = run.counts and cycle.batch and cycle.place != Place(END, END) and entry.active
-    return [Successor(entry, place=cycle.place)] if goes_on and not cycles.waiting(tx, entry.name) else []
+    if not goes_on or cycles.waiting(tx, entry.name):
+        return []
+    # A source that was set off by an observe-only run only proposes, down to its last batch.
+    return [Successor(entry, place=cycle.place, observing=bool(automation.scan and run.observing))]
 
 
-def _after_scan(tx: Tx, run: Run, output: str | None) -> Iterator[Successor]:
+def _after_scan(tx: Tx, run: Run, automation: Automation, output: str | None) -> Iterator[Successor]:
     last_good = sources.state(tx, run.automation).scanned_by or 0
     if last_good != run.id:
         # A run that took model turns did not fail at scanning: it was on a further batch, or on a comment.
@@ -61,7 +64,7 @@ def _after_scan(tx: Tx, run: Run, output: str | None) -> Iterator[Successor]:
     for entry in _followers(tx, run):
         if registry.definition(tx, entry.definition).scan:
             # Given a part of the findings, it would take all its others for gone.
-            yield Successor(entry, output or "")
+            yield Successor(entry, output or "", observing=only_observed(tx, run, automation))
         elif waiting := cycles.waiting(tx, entry.name):
             cycles.put(tx, waiting, entry.name, Place())
         else:
@@ -73,7 +76,7 @@ def _followers(tx: Tx, run: Run) -> list[Entry]:
     return [] if followers and run.issue and issues.is_follow_up(tx, run.id) else followers
 
 
-def _only_observed(tx: Tx, run: Run, automation: Automation) -> bool:
+def only_observed(tx: Tx, run: Run, automation: Automation) -> bool:
     """Whether any of its agents was kept from acting, which the gate also does by today's definition."""
     today = registry.current(tx, run.automation)
     if run.observing or today.observe_only or registry.settings(tx).server.observe_only:

@@ -133,7 +133,8 @@ async def news(journal: Journal, printed: str) -> list[Data]:
         raise Ended(succeeded(Outcome.NOTHING_FOUND, "", "empty", "The command printed nothing."))
     data = [Data("command output", printed)]
     if journal.job.automation.only_if_changed:
-        baseline = await journal.store.read(marks.baseline, run.automation, bool(run.observing))
+        observing = journal.job.observing or bool(run.observing)  # its batch may have made it so since it was loaded
+        baseline = await journal.store.read(marks.baseline, run.automation, observing)
         if baseline == printed and not journal.used.steps:
             raise Ended(succeeded(Outcome.NOTHING_FOUND, None, "unchanged", "The command's output has not changed."))
         if baseline is not None and journal.job.automation.agents:

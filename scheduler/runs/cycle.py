@@ -66,11 +66,10 @@ def _pages(lines: list[str]) -> Iterator[str]:
 
 async def take(journal: Journal) -> Batch:
     """The run's findings. Raises Ended if an automatic run has none; a manual one reserves none and goes on."""
-    automation, run = journal.job.automation, journal.run
+    automation, observing, run = journal.job.automation, journal.job.observing, journal.run
     cycle = await journal.store.read(cycles.get, run.id)
     if cycle and cycle.batch is not None:
         return Batch(cycle.batch)
-    observing = bool(run.observing) or any(agent.observe_only for agent in automation.agents)
     while True:
         if run.automatic:
             choice = await journal.store.read(

@@ -11,7 +11,7 @@ async def begin(journal: Journal) -> None:
     job, project = journal.job, journal.job.automation.project
     if any(step.agent for step in journal.steps):
         return
-    if not job.context and not await journal.store.read(memory.has_undreamt_changes, project, bool(job.run.observing)):
+    if not job.context and not await journal.store.read(memory.has_undreamt_changes, project, job.observing):
         raise Ended(succeeded(Outcome.NOTHING_FOUND, None, "unchanged", "Memory has not changed since the last dream."))
     if not job.run.dry_run:
         await journal.proceed(lambda tx, _: memory.begin_dream(tx, project))

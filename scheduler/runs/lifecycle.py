@@ -150,7 +150,8 @@ def finish(tx: Tx, run: Run, ending: Ending) -> Run:
     run = tracking.finished(tx, run, automation, ending.output)
     if run.automatic and not run.dry_run:
         if run.counts:
-            marks.move(tx, run.automation, bool(run.observing), run.started_at or tx.now, ending.baseline)
+            observing = chain.only_observed(tx, run, automation)
+            marks.move(tx, run.automation, observing, run.started_at or tx.now, ending.baseline)
         _mind_breaker(tx, run, automation)
     for successor in chain.conclude(tx, run, automation, ending.output):
         _follow(tx, run, successor)

@@ -39,7 +39,9 @@ async def perform(journal: Journal, means: Means) -> Ending:
         return Result("\n".join([str(tally), *(f"- {name}: {score}" for name, score in tally.scores.items())]))
 
     report = await command.output(journal, means, command.Reader(MAX_BYTES, digest))
-    if not journal.run.dry_run and not any(step.agent for step in journal.steps):
+    if any(step.agent for step in journal.steps):  # resumed, with the scan long published
+        tally = (await journal.store.read(findings.load, journal.job.automation)).tally
+    elif not journal.run.dry_run:
         source = await journal.proceed(partial(_publish, automation=journal.job.automation))
         tally, generation = source.tally, source.state.generation
         while await journal.store.write(lambda tx: stored.sweep(tx, name, generation, tx.now - GONE_KEPT, AT_ONCE)):
@@ -109,6 +111,7 @@ def _as_writer(tx: Tx, run: Run, operation: Callable[[Tx], T]) -> T:
 
 def _publish(tx: Tx, run: Run, automation: Automation) -> Source:
     state = sources.state(tx, run.automation)
-    if state.scanned_by != run.id:
+    # A run that waited for the network starts afresh, and so may have a second scan to publish.
+    if state.scanned_by != run.id or state.writer == run.id:
         _as_writer(tx, run, lambda tx: sources.publish(tx, run.automation, state.generation + 1))
     return findings.load(tx, automation)

@@ -50,9 +50,18 @@ async def _scan(journal: Journal, means: Means, crew: list[Member], inputs: list
     """A source's own agents work through its findings as a follower's do, and a further batch needs no new scan."""
     if not crew:
         return await scan.perform(journal, means)
+    scanned = None
     if journal.run.trigger != Trigger.AFTER or journal.job.input is not None:
-        inputs = [*inputs, Data("scan", (await scan.perform(journal, means)).output or "")]
-    return await _crew(journal, means, crew, [*inputs, *(await cycle.take(journal)).as_data()])
+        scanned = await scan.perform(journal, means)
+        inputs = [*inputs, Data("scan", scanned.output or "")]
+    try:
+        ending = await _crew(journal, means, crew, [*inputs, *(await cycle.take(journal)).as_data()])
+    except Ended as ended:
+        ending = ended.ending
+    looks_fine = ending.outcome in (Outcome.DONE, Outcome.NOTHING_FOUND)
+    if looks_fine and scanned and scanned.outcome is Outcome.NEEDS_DECISION:  # a detector could not be evaluated
+        return replace(scanned, output=ending.output or scanned.output)
+    return ending
 
 
 async def _crew(journal: Journal, means: Means, crew: list[Member], inputs: list[Data]) -> Ending:
