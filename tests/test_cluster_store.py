@@ -1,6 +1,7 @@
 """What is particular to PostgreSQL: its lock, its wake-ups, its outages, moving there, and mistakes in its set-up."""
 
 import asyncio
+import json
 import subprocess
 import sys
 import threading
@@ -10,11 +11,15 @@ from contextlib import asynccontextmanager
 import httpx2
 import pytest
 
-from storage import definitions, runs, session
+from scheduler.runs import admission, lifecycle, placement
+from scheduler.runs.placement import Miss, Ticket
+from storage import automations, definitions, runs, session
 from storage.database import StoreError
 from storage.postgres import Postgres
 from storage.store import Store
+from tests.support.crews import items, source
 from tests.support.instance import ROOT
+from tests.support.running import look, verdict
 from tests.support.servers import Cable, TemporalServer, free_port
 from tests.support.waiting import PATIENCE, eventually
 
@@ -27,7 +32,11 @@ expose = true
 [automations.careful]
 command = ["echo", "made"]
 approve = ["command"]
-"""
+[automations.follower]
+command = ["cat"]
+after = "logs"
+mode = "run_only"
+""" + source(keys='mode = "run_only"')
 
 
 @asynccontextmanager
@@ -132,6 +141,19 @@ async def test_a_database_that_cannot_hold_every_text_is_refused(postgres):
             pass
 
 
+async def test_a_run_whose_offer_a_vanished_worker_swallowed_has_not_begun_and_so_does_not_wait_for_ever(cores):
+    def offer_twice(tx):
+        order = lifecycle.Order(runs.Trigger.MANUAL, "owner", caller="owner")
+        lifecycle.enqueue(tx, automations.require(tx, "hook"), order)
+        for miss in (Miss.DROPPED, Miss.UNTAKEN):
+            [job] = admission.admit(tx).jobs
+            placement.settle(tx, Ticket.of(job.run), "default", miss)
+
+    async with cores.open(FILE) as core:
+        await core.store.write(offer_twice)
+        assert verdict(await look(core, "r1")) == ("failed", "failed", "runtime_offline")
+
+
 def test_one_command_moves_a_store_whole_and_work_goes_on_where_it_was(watchbill, postgres, database):
     watchbill.configure(FILE).start()
     path = watchbill.call("webhooks.url", name="hook")["url"].removeprefix(watchbill.url)
@@ -141,6 +163,10 @@ def test_one_command_moves_a_store_whole_and_work_goes_on_where_it_was(watchbill
         return answer.json()
 
     done, waiting, key = watchbill.wait(deliver("1")["run_id"]), watchbill.run("careful"), watchbill.key()
+    (watchbill.folder / "logs.json").write_text(json.dumps(items("a")))
+    watchbill.run("logs")
+    assert "logs/a" in watchbill.wait("r4")["output"]
+    remembered = watchbill.call("memory.add", text="Be careful.")
     with TemporalServer() as temporal:
         watchbill.configure(FILE, f'database_url = "{postgres.url(database)}"\ntemporal.address = "{temporal.address}"')
         watchbill.until(lambda: "restarted" in str(watchbill.call("health.status")["problems"]))
@@ -151,7 +177,12 @@ def test_one_command_moves_a_store_whole_and_work_goes_on_where_it_was(watchbill
         moved = watchbill.json("move-to-postgres")
 
         watchbill.start()
-        assert (moved["rows"]["runs"], moved["rows"]["issues"]) == (2, 1)
+        assert (moved["rows"]["runs"], moved["rows"]["issues"]) == (4, 1)
+        assert watchbill.call("memory.page")["entries"] == [remembered]
+        assert [each["open"] for each in watchbill.call("findings.sources")] == [1]
+        (watchbill.folder / "logs.json").write_text(json.dumps(items("a", "b")))
+        watchbill.run("logs")
+        assert json.loads(watchbill.wait("r6")["output"])["finding"] == "logs/b"
         assert watchbill.wait(done["run_id"])["steps"] == done["steps"]
         assert deliver("1") == {"status": "duplicate", "run_id": done["run_id"]}
         assert watchbill.wait(deliver("2")["run_id"])["issue"] != done["issue"]

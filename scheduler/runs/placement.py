@@ -63,7 +63,7 @@ def settle(tx: Tx, ticket: Ticket, queue: str, miss: Miss) -> str | None:
     elif miss == Miss.UNTAKEN and not run.cancelled_by:
         _without_worker(tx, run)
     else:
-        lifecycle.requeue(tx, run)
+        lifecycle.requeue(tx, run, offline="The worker that it was offered to did not take it.")
     return None
 
 
