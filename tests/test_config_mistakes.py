@@ -136,6 +136,12 @@ def test_every_mistake_is_told_at_once(loading):
     assert sorted(each.key for each in loaded.problems) == [*(f"automations.bad.{key}" for key in own), "server.slots"]
 
 
+def test_a_misspelt_after_is_given_the_right_name_among_thousands(loading):
+    many = "".join(f'[automations.job-{number}]\ncommand = "x"\n' for number in range(2_000))
+    [problem] = loading(f'{many}[automations.last]\ncommand = "x"\nafter = "Job-1234"\n').problems
+    assert "Did you mean 'job-1234'?" in problem.message
+
+
 def test_a_loop_of_after_breaks_those_within_it(loading):
     chain = {"a": "b", "b": "a", "c": "a"}
     loaded = loading("".join(f'[automations.{name}]\ncommand = "x"\nafter = "{chain[name]}"\n' for name in chain))

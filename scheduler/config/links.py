@@ -1,8 +1,10 @@
 """Checks that every name which one part of the file gives for another leads somewhere."""
 
+from bisect import bisect
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from scheduler.config.automation import Automation
@@ -11,10 +13,10 @@ from scheduler.config.problems import Report
 from scheduler.config.settings import Settings
 from scheduler.config.values import BUILT_IN_TOOLSETS, COMMAND, matches, nearest
 
-_SUGGESTED_AMONG = 200  # searching a longer list for each of many mistakes would take minutes
+_NEIGHBOURS = 25  # on each side in the alphabet: searching every name for each of many mistakes would take minutes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Links:
     settings: Settings
     lost: Collection[str]  # sections that have a mistake and no earlier value
@@ -40,10 +42,15 @@ class Links:
             self._patterns(f"crew[{index}].tools", member.tools, report)
         for name in entry.after:
             if name not in self.automations:
-                close = [each for each in self.automations if each[:1] == name[:1]][:_SUGGESTED_AMONG]
+                place = bisect(self._alphabetical, name.lower(), key=str.lower)
+                close = self._alphabetical[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
                 report.add("after", f"There is no automation '{name}'.{nearest(name, close) or ' Correct the name.'}")
         if entry.requires:
             self._requires(automation, report)
+
+    @cached_property
+    def _alphabetical(self) -> list[str]:
+        return sorted(self.automations, key=str.lower)
 
     def _requires(self, automation: Automation, report: Report) -> None:
         granted = [tool for agent in automation.agents for tool in agent.tools] if automation.crew else automation.tools
