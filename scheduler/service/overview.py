@@ -111,7 +111,9 @@ async def listing(core: Core, caller: Caller, query: str | None = None, cursor: 
 async def outline(core: Core, caller: Caller, name: str) -> Outline:
     caller.require_person("read a definition")
     found = await core.store.read(lambda tx: registry.definition(tx, lookup.automation(tx, caller, name).definition))
-    command = shlex.join(found.command) if isinstance(found.command, tuple) else found.command
+    command = found.command
+    if isinstance(command, tuple):  # once quoted, a secret may no longer be recognised
+        command = shlex.join(map(core.scrub, command))
     return Outline(
         command=command and core.scrub(command),
         agents=tuple(agent.model_copy(update={"prompt": core.scrub(agent.prompt)}) for agent in found.agents),

@@ -5,6 +5,7 @@ configuration's own checks say best what is wrong with it.
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -44,9 +45,11 @@ def _line(value: JsonValue) -> str:
 
 
 def _read_number(text: str, _: JsonValue) -> JsonValue:
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
     return text.strip() or None
 
 
@@ -55,7 +58,7 @@ def _show_command(value: JsonValue) -> str:
 
 
 def _read_command(text: str, _: JsonValue) -> JsonValue:
-    if not re.match(r'\s*\[\n*\s*".*",|\s*\["', text):  # the shell has a `[` of its own
+    if not re.match(r'\s*\[("|\s+"(\\.|[^"\\])*"\s*,)', text):  # the shell has a `[` of its own
         return text.strip() or None
     try:
         parts: JsonValue = json.loads(text)

@@ -27,7 +27,9 @@ class Incomplete(ValueError):
 
 def show(written: JsonValue) -> dict[str, str]:
     """Every mode that can express the schedule is filled in, so that switching between them changes nothing."""
-    table = written if isinstance(written, dict) else _STARTER | {"timezone": machine_zone().key}
+    # What is not a table is most likely a bare cron expression, which the starter must not replace.
+    stand_in: Keys = {"cron": written} if written else _STARTER
+    table = written if isinstance(written, dict) else stand_in | {"timezone": machine_zone().key}
     values = {key: LINE.show(table.get(key)) for key in ("cron", "timezone")}
     if "time" in table and "cron" not in table:
         with suppress(ValueError):
