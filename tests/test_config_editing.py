@@ -192,3 +192,28 @@ async def test_a_change_between_loading_and_watching_is_not_missed(path):
     same_size_and_time(path)
     await asyncio.wait_for(watching.changed(loaded), 30)
     assert load(path).settings.server.slots == 3
+
+
+def test_the_items_of_a_list_take_their_comments_and_spelling_to_a_new_place(path):
+    log, status, short = "  'log',  # a # b\n", '  "#1",  # first\n', '  "-5",\n'
+    text = '[automations.a]\ncommand = [\n  "git",\n{}]  # all\n'
+    path.write_text(text.format(log + status + short))
+    save_automation(path, "a", {"command": ["git", "#1", "-5", "log"]}, None)
+    assert path.read_text() == text.format(status + short + log)
+
+
+def test_a_row_written_inline_keeps_its_comment_when_it_is_edited_and_moved(path):
+    text = "[automations.a]\ncrew = [ # in order\n{}  # {{ name = 'off' }},\n]\n"
+    one, two = "  # Looks.\n  { name = 'one', prompt = 'Go' }, # 1\n", "  { name = 'two', prompt = 'Old' }, # 2\n"
+    path.write_text(text.format(f"  # Stays.\n  {{ name = 'gone', prompt = 'x' }}, # goes\n{one}{two}"))
+    save_automation(path, "a", {"crew": [{"name": "two", "prompt": "New"}, {"name": "one", "prompt": "Go"}]}, None)
+    assert path.read_text() == text.format(f"{two.replace('Old', 'New')}  # Stays.\n{one}")
+
+
+@pytest.mark.parametrize("quotes", ["'''", '"""'])
+def test_an_edit_of_a_long_text_changes_only_its_own_line(path, quotes):
+    script = "grep '\\.log' \"$1\"\nsort\n" if quotes == "'''" else 'echo "one"\nsort\n'
+    text = f"[automations.a]\ncommand = {quotes}\n{script}{quotes}  # why\n"
+    path.write_text(text)
+    save_automation(path, "a", {"command": script.replace("sort", "uniq")}, None)
+    assert path.read_text() == text.replace("sort", "uniq")

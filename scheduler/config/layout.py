@@ -1,12 +1,13 @@
 """The layout of the file's text, which tomlkit does not keep well enough by itself.
 
 It counts the comments above a header as the end of the table before, so it deletes them with that table. And it loses
-its way in a table whose parts lie scattered, so it is given only the part that is being edited.
+its way in a table whose parts lie scattered, so it is given only the part that is being edited. Nor can it
+move an item of a list with its comment.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 Header = tuple[str, int]  # its text, and how many like it came before; the end of the file is ("", 0)
@@ -27,6 +28,9 @@ _TOKEN = re.compile(
 )
 _BARE_KEY = re.compile(r"\[\[?\s*[a-z]")  # tells a header from a row of a nested list
 _OF_THE_TABLE_BEFORE = re.compile(r"(?:[ \t]*#.*\n)+(?=[ \t]*\n|\Z)|")
+_GAP = re.compile(r"(?:[\s,]|#.*)*")  # between the items of a list
+_BESIDE = re.compile(r"\A[ \t]*?,?([ \t]*#.*)")
+_ABOVE = re.compile(r"\n[ \t]*(?:#.*|(?=\n))")
 
 
 def detach(text: str) -> tuple[str, dict[Header, str]]:
@@ -69,6 +73,31 @@ def split(text: str, name: str) -> tuple[str, str, str]:
         else:
             (after if tables else before).append(text[start:end])
     return "".join(before), "".join(tables), "".join(after)
+
+
+def relist(text: str, former: Sequence[str], items: Sequence[tuple[int | None, str]]) -> str:
+    """A list's text with other items. Each comes with its place among the `former`, and takes its comments along."""
+    gaps, position = [], 1
+    for item in (*former, "]"):
+        gap = _GAP.match(text, position)
+        assert gap
+        gaps.append(gap[0])
+        position = gap.end() + len(item)
+    if not any("\n" in gap for gap in gaps):
+        return f"[{gaps[0]}{', '.join(item for _, item in items)}{gaps[-1]}]"
+    indent = next((_indent(gap) for gap in gaps[:-1] if "\n" in gap), "    ")
+    beside, above = (["".join(pattern.findall(gap)) for gap in gaps] for pattern in (_BESIDE, _ABOVE))
+    for gone in sorted({*range(len(former))} - {place for place, _ in items}):
+        above[gone + 1] = above[gone] + above[gone + 1]
+    lines = [
+        f"\n{indent}{item}," if place is None else f"{above[place]}\n{indent}{item},{beside[place + 1]}"
+        for place, item in items
+    ]
+    return f"[{beside[0]}{''.join(lines)}{above[-1]}\n{_indent(gaps[-1])}]"
+
+
+def _indent(gap: str) -> str:
+    return gap.rpartition("\n")[2].replace(",", "")
 
 
 def _headers(text: str) -> Iterator[tuple[Header, int, int]]:

@@ -3,14 +3,15 @@
 import re
 import tomllib
 from collections.abc import Mapping, MutableMapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeGuard
 
 import tomlkit
 from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
-from tomlkit.items import AoT, Array, InlineTable, Item, Table
+from tomlkit.items import AoT, Array, InlineTable, Item, String, Table
 
-from scheduler.config.layout import Header, attach, detach, split
+from scheduler.config.layout import Header, attach, detach, relist, split
 from scheduler.errors import Refusal
 
 Keys = Mapping[str, JsonValue]
@@ -76,7 +77,9 @@ def _update(target: Editable, wanted: Keys) -> None:
         elif isinstance(present, AoT) and isinstance(value, list) and _are_tables(value):
             _update_tables(present, value)
         elif isinstance(present, Array) and isinstance(value, list) and value:
-            _update_array(present, value)
+            target[key] = _updated_array(present, value)
+        elif _is_long_text(value):
+            target[key] = _long_text(value, present.as_string() if isinstance(present, String) else "")
         else:
             target[key] = _item(value, headed=isinstance(target, Table) and key in _OWN_HEADER)
 
@@ -91,19 +94,19 @@ def _update_tables(tables: AoT, wanted: Sequence[Any]) -> None:
         tables.append(table)
 
 
-def _update_array(array: Array, wanted: Sequence[JsonValue]) -> None:
-    for index in reversed(range(len(array))):
-        if _plain(array[index]) not in wanted:
-            del array[index]
-    for index, value in enumerate(wanted):
-        if index >= len(array) or not _same(_plain(array[index]), value):
-            array.insert(index, _item(value))
-    while len(array) > len(wanted):
-        del array[len(wanted)]
+def _updated_array(array: Array, wanted: Sequence[JsonValue]) -> Array:
+    former = [tomlkit.item(each) for each in array]
+    text, spellings, items = array.as_string(), [item.as_string() for item in former], []
+    for origin, value in zip(_origins(_plain(array), wanted), wanted, strict=True):
+        item = tomlkit.item(_item(value)) if origin is None else former[origin]
+        if isinstance(item, InlineTable) and isinstance(value, dict):
+            _update(item, value)
+        items.append((origin, item.as_string()))
+    return tomlkit.array(relist(text, spellings, items))
 
 
 def _origins(present: Sequence[object], wanted: Sequence[object]) -> list[int | None]:
-    """Which of the present tables each wanted one is: the one of that name, else the most alike that is left."""
+    """Which of the present items each wanted one is: its equal or its namesake, else the most alike that is left."""
     likeness = [
         (-_likeness(old, new), abs(was - place), place, was)
         for was, old in enumerate(present)
@@ -118,7 +121,7 @@ def _origins(present: Sequence[object], wanted: Sequence[object]) -> list[int | 
 
 def _likeness(old: object, new: object) -> int:
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        return 0
+        return _same(old, new)
     return sum(100 if key in ("name", "question") else 1 for key in old if old[key] == new.get(key))
 
 
@@ -150,11 +153,26 @@ def _item(value: JsonValue, headed: bool = False) -> object:
         for item in value:
             items.append(_item(item, tables))
         return items
-    if isinstance(value, str) and "\n" in value and "\r" not in value:
-        return tomlkit.string(value, multiline=True)
+    if _is_long_text(value):
+        return _long_text(value)
     if value is None:
         raise Refusal("TOML has no null. Leave the value out, or give a schema or an example as JSON text.")
     return value
+
+
+def _is_long_text(value: JsonValue) -> TypeGuard[str]:
+    return isinstance(value, str) and "\n" in value and "\r" not in value
+
+
+def _long_text(text: str, former: str = "") -> Item:
+    """Starts on a line of its own. It keeps the `former` value's literal quotes, in which a script needs no escapes."""
+    if former.startswith("'"):
+        literal = f"'''\n{text}'''"
+        with suppress(tomllib.TOMLDecodeError):
+            if tomllib.loads(f"text = {literal}") == {"text": text}:
+                return tomlkit.value(literal)
+    escaped = tomlkit.string(text, multiline=True).as_string().removeprefix('"""')
+    return tomlkit.value('"""' + "\n" * (not escaped.startswith("\n")) + escaped)
 
 
 def _are_tables(items: Sequence[object]) -> bool:
