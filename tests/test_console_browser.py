@@ -86,6 +86,35 @@ async def test_a_live_page_says_when_it_is_out_of_date(page, watchbill):
     await sees(page, "out of date", "#stale:visible")
 
 
+async def test_a_part_with_selected_text_is_brought_up_to_date_once_it_is_let_go(page, watchbill, model):
+    model.script("probe", ending := hold(finish()))
+    run_id = watchbill.call("runs.start", name="probe")
+    await enter(page, watchbill, f"/runs/{run_id}")
+    await page.locator("#facts dt").first.select_text()
+    ending.release()
+    await sees(page, "Done", "h1")
+    assert "Took" not in await page.locator("#facts").text_content()
+    await page.evaluate("getSelection().empty()")
+    await sees(page, "Took", "#facts")
+
+
+async def test_a_long_thread_that_is_read_to_its_end_grows_in_order(page, watchbill, model):
+    model.script("probe")
+    number = watchbill.run("probe")["issue"]
+
+    def comment(times):
+        return [watchbill.call("issues.update", issue=number, comment="More.") for _ in range(times)][-1]
+
+    comment(22)
+    await page.clock.install()
+    await enter(page, watchbill, f"/issues/{number}?after=20")
+    last = comment(21)["comment_count"]
+    while not await page.locator(f"#comment-{last}").count():
+        await page.clock.fast_forward(5_000)
+    shown = await page.locator("#thread article").evaluate_all("all => all.map((each) => each.id)")
+    assert shown == [f"comment-{position}" for position in range(21, last + 1)]
+
+
 async def test_a_call_is_approved_on_a_phone(page, watchbill, model, shared_connector):
     model.script("probe", call("crm__write", text="From the phone"), finish())
     run = watchbill.run("probe")
@@ -188,6 +217,13 @@ async def test_every_page_fits_a_phone(page, watchbill):
     for path in watchbill.pages:
         await page.goto(watchbill.url + path)
         assert await page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
+
+
+async def test_a_search_box_and_its_button_share_a_line(page, watchbill):
+    for path in ("/automations", "/memory"):
+        await enter(page, watchbill, path)
+        search, button = [await each.bounding_box() for each in await page.locator(".masthead .actions > *").all()]
+        assert button["y"] < search["y"] + search["height"], path
 
 
 @pytest.mark.parametrize(

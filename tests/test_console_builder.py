@@ -153,6 +153,18 @@ async def test_switching_modes_rewrites_nothing_and_an_edit_touches_only_its_key
     assert builder.text == described.replace("# the accounts\n", '# the accounts\n  "board.*",\n')
 
 
+async def test_the_preview_gives_the_cron_that_stays_stored_until_the_schedule_differs(builder):
+    await builder.open("digest")
+    await builder.previews("Stored as 0 9 * * 1-5")
+    await builder.toggle("schedule.days", "sat")
+    await builder.previews("fri,sat")
+    await builder.toggle("schedule.days", "sat")
+    await builder.previews("Stored as 0 9 * * 1-5")
+    await builder.toggle("schedule.mode", "cron")
+    assert await builder.save() == 303
+    assert builder.text == builder.original
+
+
 async def test_a_typo_keeps_the_last_valid_preview_and_an_edit_carries_over_to_the_other_mode(builder):
     await builder.open("monthly")
     await expect(builder["schedule.cron"]).to_be_visible()
@@ -283,6 +295,13 @@ async def test_removing_asks_first_and_is_refused_while_another_follows_it(build
             await builder.tab.get_by_role("button", name="Remove", exact=True).click()
         await expect(builder.tab.get_by_text(answer)).to_be_visible()
     assert set(tomllib.loads(builder.text)["automations"]) == {"digest", "monthly", "team"}
+
+
+async def test_unsaved_edits_are_still_guarded_after_a_removal_is_called_off(builder):
+    await builder.open("triage")
+    await builder.fill({"description": "Unsaved"})
+    await builder.tab.get_by_role("button", name="Remove", exact=True).click()  # Playwright dismisses the question
+    assert not await builder.tab.evaluate("dispatchEvent(new Event('beforeunload', { cancelable: true }))")
 
 
 async def test_a_member_is_refused_the_builder(builder):

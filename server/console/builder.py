@@ -18,6 +18,7 @@ from scheduler.service.core import Core
 from server.console import builder_schedule
 from server.console.builder_fields import CHOICES, lines
 from server.console.builder_form import Form, Values
+from server.console.templating import address
 from server.console.visit import Visit, get, post
 
 STALE = (
@@ -56,7 +57,7 @@ async def _create(visit: Visit) -> Response:
             _explain(visit, form, name, refusal)
         else:
             paused = "Created, and paused. Try it, then switch it on with Resume."
-            return visit.go(f"/automations/{name}", "Created." if form.text("trigger") == "on_demand" else paused)
+            return visit.go(address(name), "Created." if form.text("trigger") == "on_demand" else paused)
     return await _page(visit, form, status=422)
 
 
@@ -80,7 +81,7 @@ async def _save(visit: Visit) -> Response:
         table = form.edited(written.table)
         if not form.errors:
             await editing.save(visit.core, visit.caller, name, table, digest)
-            return visit.go(f"/automations/{name}", "Saved.")
+            return visit.go(address(name), "Saved.")
     except Refusal as refusal:
         _explain(visit, form, name, refusal)
     return await _page(visit, form, name, digest, status=422)
@@ -93,12 +94,14 @@ async def _remove(visit: Visit) -> Response:
 
 
 async def _preview(visit: Visit) -> Response:
-    preview, errors = await _previewed(visit, _values(visit))
+    stored_cron = visit.typed("stored_cron")
+    preview, errors = await _previewed(visit, _values(visit), stored_cron)
     if preview is None:
         return JSONResponse({"errors": errors})
     quick = preview.quick and builder_schedule.quick_values(preview.quick)
     html = visit.render("builder_preview", preview=preview)
-    return JSONResponse({"errors": {}, "html": html, "cron": preview.cron, "quick": quick})
+    cron = stored_cron if preview.cron == " ".join(stored_cron.split()) else preview.cron
+    return JSONResponse({"errors": {}, "html": html, "cron": cron, "quick": quick})
 
 
 async def _toolset(visit: Visit) -> Response:
@@ -117,7 +120,8 @@ async def _page(visit: Visit, form: Form, name: str | None = None, digest: str =
     if name and form.shown["trigger"] == "webhook":
         with suppress(Refusal):  # it has never been valid, or nothing listens
             hook = await webhooks.url(core, visit.caller, name)
-    preview, mistakes = await _previewed(visit, form.values)
+    stored_cron = form.shown["schedule.cron"]
+    preview, mistakes = await _previewed(visit, form.values, stored_cron)
     return visit.page(
         "builder",
         status,
@@ -131,18 +135,18 @@ async def _page(visit: Visit, form: Form, name: str | None = None, digest: str =
         toolsets=toolsets,
         hook=hook,
         masks_secret=form.text("has_secret") or editing.is_literal(form.text("webhook.secret")),
-        preview=preview or (await _previewed(visit, form.shown))[0],
+        preview=preview or (await _previewed(visit, form.shown, stored_cron))[0],
         preview_mistake=" ".join(mistakes.values()),
         days=builder_schedule.DAYS,
         senders=list(Sender),
     )
 
 
-async def _previewed(visit: Visit, values: Values) -> tuple[editing.Preview | None, dict[str, str]]:
+async def _previewed(visit: Visit, values: Values, stored_cron: str) -> tuple[editing.Preview | None, dict[str, str]]:
     """The preview, or what is wrong with each control."""
     visit.caller.require_admin("preview a schedule")
     try:
-        return await editing.preview(visit.core, visit.caller, builder_schedule.typed(values)), {}
+        return await editing.preview(visit.core, visit.caller, builder_schedule.previewed(values, stored_cron)), {}
     except builder_schedule.Incomplete as error:
         return None, {error.control: str(error)}
     except Invalid as invalid:

@@ -103,6 +103,10 @@ NUMBER = Control(_line, _read_number)
 FLAG = Control(_show_flag, lambda text, _: bool(text))
 FLAG_ON = Control(_show_flag, FLAG.read, unset=True)
 LIST = Control(lambda value: "\n".join(map(_line, items(value))), lambda text, _: [*lines(text)] or None)
+OWN_LIST = Control(  # in place of one that is inherited, so that an empty list is not the same as none
+    lambda value: "[]" if value == [] else LIST.show(value),
+    lambda text, before: [] if text.strip() == "[]" else LIST.read(text, before),
+)
 CHOICES = Control(lambda value: "\n".join(sorted(map(_line, items(value)))), _read_choices)
 WORDS = Control(lambda value: "\n".join(sorted(map(WORD.show, items(value)))), _read_choices)
 PAIRS = Control(_show_pairs, _read_pairs)
@@ -110,12 +114,20 @@ COMMAND = Control(_show_command, _read_command)
 JSON = Control(_show_json, lambda text, _: text.strip() or None)  # kept as text, since TOML has no null
 
 _BUDGET = {"budget.steps": NUMBER, "budget.tokens": NUMBER, "budget.usd": NUMBER, "budget.time": LINE}
-_PROMPTED = {"prompt": TEXT, "prompt_file": LINE, "model": LINE, "tools": LIST, "skills": LIST}
+_PROMPTED = {"prompt": TEXT, "prompt_file": LINE, "model": LINE}
+_GRANTS = ("tools", "skills")
 _CONTRACT = {f"contract.{key}": TEXT for key in ("inputs", "output", "boundary", "stop_condition", "review")}
 
 # The lists of tables, with the controls of one row.
 ROWS: Mapping[str, Controls] = {
-    "crew": {"name": LINE, **_PROMPTED, **_BUDGET, "enabled": FLAG_ON, "observe_only": FLAG},
+    "crew": {
+        "name": LINE,
+        **_PROMPTED,
+        **dict.fromkeys(_GRANTS, OWN_LIST),
+        **_BUDGET,
+        "enabled": FLAG_ON,
+        "observe_only": FLAG,
+    },
     "webhook.filter": {"question": LINE, "choices": LIST, "pass_if": LIST},
 }
 CUSTOM_SIGNATURE = {
@@ -160,7 +172,9 @@ PARTS = {
             "env": PAIRS,
         },
     ),
-    "agent": Part("kind", ("prompt", "crew"), {**_PROMPTED, **_CONTRACT, "requires": LIST}),
+    "agent": Part(
+        "kind", ("prompt", "crew"), {**_PROMPTED, **_CONTRACT, **dict.fromkeys((*_GRANTS, "requires"), LIST)}
+    ),
     "crew": Part("kind", ("crew",), {}, rows="crew"),
     "output": Part("kind", ("prompt", "command", "crew"), {"command_effect": WORD, "only_if_changed": FLAG}),
     "scan": Part(

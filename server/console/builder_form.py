@@ -35,13 +35,14 @@ class Form:
     shown: Values
     values: Values
     errors: dict[str, str] = field(default_factory=dict)  # by control
-    strays: dict[str, str] = field(default_factory=dict)  # mistakes in keys that have no control, by path
+    strays: dict[str, str] = field(default_factory=dict)  # wrong keys that no control can take out, by path
     problems: list[str] = field(default_factory=list)  # those that are about no key of this automation
+    written: Keys = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: Keys, defaults: Defaults) -> "Form":
         shown = _show(table, defaults)
-        return cls(shown, dict(shown))
+        return cls(shown, dict(shown), written=table)
 
     def text(self, name: str) -> str:
         return self.values.get(name, "")
@@ -71,7 +72,7 @@ class Form:
 
     def edited(self, written: Keys) -> Keys:
         """The table with this form's edits. What cannot be applied is added to `errors`."""
-        table = deepcopy(written)
+        self.written, table = written, deepcopy(written)
         for path in self.lines("discard"):
             _put(table, path, None)
         for name, part in PARTS.items():
@@ -89,6 +90,10 @@ class Form:
     def over(self, newer: "Form") -> "Form":
         """These edits on top of a file that has changed. Where both changed a control, it is marked."""
         mine = self.edits
+        for name, part in PARTS.items():  # an edit in a part that no longer applies would be dropped unseen
+            is_edited = any(each.partition(".")[0] in part.keys for each in mine)
+            if is_edited and self.applies(name) and not newer.applies(name):
+                mine.add(part.switch)
         # Rows are known by their places, and a schedule's modes must agree, so each of these is taken whole.
         for group in (*ROWS, "schedule"):
             if any(_within(name, group) for name in mine):
@@ -110,6 +115,8 @@ class Form:
         key = next((table for table in ("env", "scan.detectors") if _within(key, table)), key)
         if key in self._controls():
             self.errors[key] = f"{self.errors.get(key, '')} {message}".strip()
+            if _get(self.written, key) is not None and not (self.text(key) or self.changed(key)):
+                self.strays[key] = ""  # its control is empty already, so emptying it says nothing
         elif key:
             self.strays[key] = message
         else:
@@ -201,6 +208,8 @@ def _within(name: str, group: str) -> bool:
 
 def _get(value: JsonValue, path: str) -> JsonValue:
     for key in path.split("."):
+        if isinstance(value, list):
+            value = {str(place): row for place, row in enumerate(value)}
         value = value.get(key) if isinstance(value, dict) else None
     return value
 

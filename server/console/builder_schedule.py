@@ -72,6 +72,18 @@ def typed(values: Values) -> Keys:
     return table | {"timezone": text["timezone"]}
 
 
+def previewed(values: Values, stored_cron: str) -> Keys:
+    """Quick mode would spell the stored cron in its own way, but leaves it alone while it says the same."""
+    table, quick = typed(values), quick_form(stored_cron)
+    if (
+        quick
+        and "time" in table
+        and all(values.get(f"schedule.{key}") == text for key, text in quick_values(quick).items())
+    ):
+        return {"cron": stored_cron, "timezone": table["timezone"]}
+    return table
+
+
 def edited(written: JsonValue, shown: Values, values: Values) -> Keys:
     """The schedule's table after the edit. A mode that was only looked at leaves it as it is written."""
     wanted = typed(values)

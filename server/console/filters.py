@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache
-from urllib.parse import quote
 
 from markupsafe import Markup, escape
 from pydantic import JsonValue
@@ -56,11 +55,6 @@ def seconds(run: RunView) -> float | None:
     return (datetime.fromisoformat(run.finished_at) - datetime.fromisoformat(run.started_at)).total_seconds()
 
 
-def address(automation: str) -> str:
-    """/automations/new is the builder, so an automation of that name is found with a slash after it."""
-    return f"/automations/{quote(automation, safe='')}{'/' * (automation == 'new')}"
-
-
 def exact(value: JsonValue) -> str:
     """A value as a person must see it to approve it: whole, and with what would hide or reorder text spelt out."""
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
@@ -95,7 +89,7 @@ def _in_words(cron: str, timezone: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., object]] = {
-    **{each.__name__: each for each in (prose, label, tone, badge, when, moment, seconds, address, exact, cadence)},
+    **{each.__name__: each for each in (prose, label, tone, badge, when, moment, seconds, exact, cadence)},
     **{each.__name__: each for each in (compact, indented, markdown, dollars, span, shorten)},
     "counted": count,
 }

@@ -2,11 +2,17 @@
 
 from functools import cache
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from server import __version__
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+
+def address(automation: str) -> str:
+    """/automations/new is the builder, so an automation of that name is found with a slash after it."""
+    return f"/automations/{quote(automation, safe='')}{'/' * (automation == 'new')}"
 
 
 @cache
@@ -23,6 +29,6 @@ def templates() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(FILTERS)
+    environment.filters.update(FILTERS, address=address)
     environment.globals["version"] = __version__
     return environment

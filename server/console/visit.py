@@ -35,6 +35,10 @@ class Visit:
     waiting: int  # runs that wait for approval, which every page shows
     form: FormData = field(default_factory=FormData)
 
+    @property
+    def is_refresh(self) -> bool:
+        return REFRESH in self.request.headers
+
     def path(self, name: str) -> str:
         return str(self.request.path_params[name])
 
@@ -63,7 +67,7 @@ class Visit:
         return templates().get_template(f"{template}.html").render(common | values)
 
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
-        message = None if REFRESH in self.request.headers else flash.read(self.core, self.request)
+        message = None if self.is_refresh else flash.read(self.core, self.request)
         response = HTMLResponse(self.render(template, flash=message, **values), status, PAGE_HEADERS)
         if message:
             flash.clear(response)

@@ -25,7 +25,7 @@ let pause;
 
 // Asks about the form as it is at the call. Only the answer to an edit fills in the other mode: a switch never does.
 function preview(isEdit, delay) {
-  const fields = [...new FormData(form)].filter(([name]) => name === "csrf" || name.startsWith("schedule."));
+  const fields = [...new FormData(form)].filter(([name]) => /^(csrf|stored_cron|schedule\..*)$/.test(name));
   const [turn, edit, typedIn] = [++latest, isEdit && ++edits, mode()];
   const ask = async () => {
     const answer = await fetch("/preview", { method: "POST", body: new URLSearchParams(fields) })
@@ -96,7 +96,7 @@ function tick(picker) {
 function pick(picker, target) {
   const text = picker.querySelector("textarea");
   if (target !== text) {
-    const others = lines(text.value).filter((pattern) => pattern !== target.value);
+    const others = lines(text.value).filter((pattern) => pattern !== target.value && pattern !== "[]");
     text.value = (target.checked ? [...others, target.value] : others).join("\n");
     text.rows = Math.max(2, Math.min(others.length + 1, 12));
   }
@@ -146,7 +146,9 @@ form.addEventListener("click", ({ target }) => {
   ROW_ACTIONS[target.dataset.do](target.closest("[data-row]"), target.closest("[data-rows]"));
 });
 form.addEventListener("toggle", ({ target }) => target.open && target.dataset.toolset && listTools(target), true);
-addEventListener("submit", () => (unsaved = false));
+addEventListener("submit", ({ target, defaultPrevented }) => {
+  if (!defaultPrevented && target.matches("#builder, #removal")) unsaved = false;
+});
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 
 for (const zone of ["UTC", ...Intl.supportedValuesOf("timeZone")]) document.getElementById("zones").append(new Option(zone));

@@ -19,9 +19,8 @@ function localise(root) {
 const served = new Map([...document.querySelectorAll("[data-live]")].map((part) => [part.id, part.outerHTML]));
 
 function place(fresh) {
-  const [old, html] = [document.getElementById(fresh.id), fresh.outerHTML];
-  if (served.get(fresh.id) === html || (old && isSelected(old))) return;
-  served.set(fresh.id, html);
+  const old = document.getElementById(fresh.id);
+  served.set(fresh.id, fresh.outerHTML);
   localise(fresh);
   if (!old) return document.getElementById(fresh.parentElement.id)?.append(fresh);
 
@@ -38,8 +37,9 @@ function place(fresh) {
   }
 }
 
-function isSelected(part) {
-  return !getSelection().isCollapsed && getSelection().containsNode(part, true);
+function isSelected({ id }) {
+  const part = document.getElementById(id);
+  return part !== null && !getSelection().isCollapsed && getSelection().containsNode(part, true);
 }
 
 async function keepFresh({ refresh, every }) {
@@ -52,8 +52,11 @@ async function keepFresh({ refresh, every }) {
     document.getElementById("stale").hidden = html !== null;
     if (html === null) continue;
     const page = new DOMParser().parseFromString(html, "text/html");
-    page.querySelectorAll("[data-live]").forEach(place);
-    ({ refresh, every } = page.querySelector("main").dataset);
+    const changed = [...page.querySelectorAll("[data-live]")].filter((part) => served.get(part.id) !== part.outerHTML);
+    const held = changed.filter(isSelected);
+    changed.filter((part) => !held.includes(part)).forEach(place);
+    // The next address may leave out what is held back, so this one is asked again until the selection has gone.
+    if (!held.length) ({ refresh, every } = page.querySelector("main").dataset);
   }
 }
 
