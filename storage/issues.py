@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from itertools import groupby
 
 from storage import words
 from storage.database import Tx, Value, marks
@@ -168,13 +169,13 @@ def counts(tx: Tx, project: str | None = None) -> dict[str, int]:
 
 
 def add_comment(tx: Tx, number: int, author: Author, text: str) -> None:
-    sql = "UPDATE issues SET comments = comments + 1, updated_at = ? WHERE number = ? RETURNING comments"
+    sql = "UPDATE issues SET comments = comments + 1, updated_at = ? WHERE number = ? RETURNING comments, automation"
+    [(position, assignee)] = tx.all(sql, tx.now, number)
     tx.run(
         "INSERT INTO comments (issue, position, author, voice, automation, run, at, text) VALUES (?,?,?,?,?,?,?,?)",
-        *(number, tx.value(sql, tx.now, number), author.name, author.voice, author.automation, author.run),
-        *(tx.now, text),
+        *(number, position, author.name, author.voice, author.automation, author.run, tx.now, text),
     )
-    words.add(tx, number, text)
+    words.add(tx, number, text, "" if author.automation == assignee else author.automation or "")
     tx.signal(ANY_ISSUE)
 
 
@@ -215,8 +216,9 @@ def add_evidence(tx: Tx, number: int, sort: Evidence, texts: Iterable[str]) -> l
     new = [text for text in dict.fromkeys(texts) if text not in known]
     rows = [(number, sort, text, position) for position, text in enumerate(new, len(known))]
     tx.many("INSERT INTO evidence (issue, sort, text, position) VALUES (?, ?, ?, ?)", rows)
+    for source, own in groupby(sorted(new), lambda text: text.partition("/")[0] if sort is Evidence.FINDING else ""):
+        words.add(tx, number, " ".join(own), source)
     if new:
-        words.add(tx, number, " ".join(new))
         tx.run("UPDATE issues SET updated_at = ? WHERE number = ?", tx.now, number)
         tx.signal(ANY_ISSUE)
     return new

@@ -27,6 +27,7 @@ def of(text: str) -> list[str]:
     return list(dict.fromkeys((word.removesuffix("s") if len(word) > 3 else word)[:LONGEST] for word in found))
 
 
-def add(tx: Tx, issue: int, text: str) -> None:
-    rows = [(word, issue) for word in islice(of(text[:MAX_CHARACTERS]), MAX_WORDS)]
-    tx.many("INSERT INTO issue_words (word, issue) VALUES (?, ?) ON CONFLICT DO NOTHING", rows)
+def add(tx: Tx, issue: int, text: str, guest: str = "") -> None:
+    """`guest` is the automation that the text came from, if seeing the issue is not enough to see the text."""
+    rows = [(word, issue, guest) for word in islice(of(text[:MAX_CHARACTERS]), MAX_WORDS)]
+    tx.many("INSERT INTO issue_words (word, issue, guest) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)

@@ -1,6 +1,7 @@
 """Agents at the board, through the gate."""
 
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -16,6 +17,10 @@ LOGS = """
 command = ["echo", '[{"id": "a"}, {"id": "b/c"}]']
 scan = { key = "id" }
 """
+
+
+async def found(core, caller, query):
+    return await numbers(core, caller, query=query)
 
 
 def opening(**arguments):
@@ -114,6 +119,20 @@ async def test_an_assistant_does_not_see_what_an_unexposed_agent_said_on_an_expo
         await act(call("board__comment", issue=1, text="For the owner's eyes."))
         assert [each.author for each in (await issues.get(core, ASSISTANT, 1)).comments] == ["echo"]
         assert (await issues.page(core, ASSISTANT)).issues[0].comments == []
+        for query in ("eyes", "report eyes"):
+            assert (await found(core, OWNER, query), await found(core, ASSISTANT, query)) == ([1], [])
+        await act(call("board__comment", issue=1, text="Another report."))
+        assert await found(core, OWNER, "report") == await found(core, ASSISTANT, "report") == [1]
+
+
+async def test_a_search_matches_what_another_exposed_agent_said_unless_the_key_leaves_that_agent_out(board, model):
+    public = model.toml("public") + agent("public", 'tools = ["board.*"]\nmode = "run_only"\nexpose = true')
+    async with board(echo(extra="expose = true") + public) as (core, _):
+        await run(core, "echo", "report")
+        model.script("public", call("board__comment", issue=1, text="Seconded."), finish())
+        await run(core, "public")
+        narrow = replace(ASSISTANT, agents=frozenset({"echo"}))
+        assert (await found(core, ASSISTANT, "seconded"), await found(core, narrow, "seconded")) == ([1], [])
 
 
 async def test_an_assistant_learns_nothing_of_an_unexposed_source_or_issue_from_an_exposed_one(board, model):
@@ -123,6 +142,7 @@ async def test_an_assistant_learns_nothing_of_an_unexposed_source_or_issue_from_
         model.script("public", opening(findings=["logs/a"]), finish())
         await run(core, "public")
         assert [(await issues.get(core, each, 1)).findings for each in (OWNER, ASSISTANT)] == [["logs/a"], []]
+        assert (await found(core, OWNER, "logs"), await found(core, ASSISTANT, "logs")) == ([1], [])
 
         await issues.update(core, OWNER, 1, status="done")
         await act(opening())

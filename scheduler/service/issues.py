@@ -40,9 +40,10 @@ async def page(
         wanted = issue_search.Filter(
             statuses=board.statuses(status),
             project=_project(tx, core, caller, project),
-            automations=[lookup.automation(tx, caller, name, or_removed=True).name] if name else caller.agents,
+            automation=lookup.automation(tx, caller, name, or_removed=True).name if name else None,
             kind=board.word(Kind, kind) if kind else None,
-            exposed_only=not (caller.is_person or name),
+            exposed_only=not caller.is_person,
+            among=caller.agents,
             words=board.search_words(query),
             since=since,
         )

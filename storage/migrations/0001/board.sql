@@ -62,5 +62,6 @@ CREATE TABLE issue_counts (
 CREATE TABLE issue_words (
     word TEXT NOT NULL,
     issue INTEGER NOT NULL,
-    PRIMARY KEY (word, issue)
+    guest TEXT NOT NULL,                -- the automation that it came from, or empty if that is the issue's own
+    PRIMARY KEY (word, issue, guest)
 ) WITHOUT ROWID;
