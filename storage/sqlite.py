@@ -1,6 +1,7 @@
 """SQLite: one writer and a few readers, each on its aiosqlite thread."""
 
 import asyncio
+import re
 import sqlite3
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -24,6 +25,16 @@ PRAGMAS = (
     "wal_autocheckpoint = 4000",
     "journal_size_limit = 67108864",
 )
+_LIST = re.compile(r"(\w+) IN \(([^()]*)\)")
+
+
+def _without_lists(statement: str) -> str:
+    """For each `IN` of a CHECK, SQLite fills a temporary index at every write. Comparisons cost it nothing."""
+    if not statement.lstrip().startswith("CREATE TABLE"):
+        return statement
+    return _LIST.sub(
+        lambda found: " OR ".join(f"{found[1]} = {each.strip()}" for each in found[2].split(",")), statement
+    )
 
 
 class _Thread:
@@ -108,7 +119,7 @@ class Sqlite:
             backup = self.path.with_suffix(f".format-{found}.db")
             backup.unlink(missing_ok=True)
             await self.back_up(backup)
-        await self.write(lambda connection: migrations.migrate(Tx(connection, 0)), set())
+        await self.write(lambda connection: migrations.migrate(Tx(connection, 0), _without_lists), set())
 
     def _transact(self, connection: sqlite3.Connection, begin: str, work: Callable[[Connection], T]) -> T:
         try:
