@@ -65,12 +65,13 @@ def unhandled(
     """Open findings that match one of the detectors, or else none. One that was acted on is not observed again."""
     narrowed = f"AND {'' if matching else 'NOT '}{findings.matched_by(detectors)}" if detectors else ""
     names: list[Value] = [findings.spaced([name]) for name in detectors]
+    # One seek for each finding. PostgreSQL would make NOT EXISTS a join, and a quadratic one for a new follower.
     rows = tx.all(
         f"""{findings.SELECT} WHERE source = ? AND gone = 0 AND id >= ? AND {findings.PUBLISHED} {narrowed}
-        AND NOT EXISTS (
+        AND (
             SELECT 1 FROM handled h WHERE h.source = f.source AND h.key = f.key AND h.revision = f.revision
-            AND h.follower = ? AND h.observing <= ?
-        ) ORDER BY id LIMIT ?""",
+            AND h.follower = ? AND h.observing <= ? LIMIT 1
+        ) IS NULL ORDER BY id LIMIT ?""",
         *(source, start, generation, generation, *names, follower, observing, limit),
     )
     return [Finding(*row) for row in rows]

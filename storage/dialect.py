@@ -15,6 +15,7 @@ COLUMN_TYPES = {
     "TEXT": 'TEXT COLLATE "C"',
     "WITHOUT ROWID": "",
 }
+ONLY_POSTGRES = "-- On PostgreSQL: "  # starts a statement of one line, which to SQLite is a comment
 _COLUMN_TYPE = re.compile(rf"\b(?:{'|'.join(COLUMN_TYPES)})\b")
 _LITERAL_OR_MARK = re.compile(r"'[^']*'|\?")
 
@@ -26,7 +27,7 @@ def definition(statement: str) -> str:
 @lru_cache(maxsize=512)
 def numbered(sql: str) -> str:
     """With `$1`, `$2` and so on for each `?`."""
-    numbers = count(1)
+    numbers, sql = count(1), sql.removeprefix(ONLY_POSTGRES)
     return _LITERAL_OR_MARK.sub(lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], sql)
 
 

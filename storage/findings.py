@@ -8,6 +8,7 @@ from itertools import islice
 from operator import attrgetter
 
 from storage.database import Tx, Value, marks
+from storage.dialect import ONLY_POSTGRES
 
 
 class Change(StrEnum):
@@ -133,6 +134,11 @@ def _retire(tx: Tx, generation: int, ids: Sequence[int]) -> None:
     if ids:
         wanted = _padded(ids)
         tx.run(f"UPDATE findings SET died = ? WHERE id IN ({marks(wanted)})", generation, *wanted)
+
+
+def survey(tx: Tx) -> None:
+    """A read. PostgreSQL takes a source that it has not counted for empty, and then reads all of it for each row."""
+    tx.run(f"{ONLY_POSTGRES}ANALYZE (SKIP_LOCKED) findings (id, source, key, born, died, gone, detectors), handled")
 
 
 def undo_ahead(tx: Tx, source: str, generation: int, limit: int) -> bool:

@@ -17,7 +17,8 @@ from storage import automations, definitions, runs, session
 from storage.database import StoreError
 from storage.postgres import Postgres
 from storage.store import Store
-from tests.support.crews import items, source
+from tests.support.cores import Cores
+from tests.support.crews import items, scan, source
 from tests.support.instance import ROOT
 from tests.support.running import look, verdict
 from tests.support.servers import Cable, TemporalServer, free_port
@@ -120,6 +121,21 @@ async def test_a_server_that_falls_silent_is_an_error_and_not_a_wait(postgres, d
             with pytest.raises(StoreError, match="PostgreSQL"):
                 await store.write(lambda tx: (cable.plugged.clear(), definitions.put(tx, "lost")))
             cable.plugged.set()
+
+
+async def test_findings_cost_no_more_each_for_being_news_to_the_planner(cores, postgres, database):
+    many = 3_000
+    text = source() + '[automations.follower]\ncommand = ["true"]\nafter = "logs"\nbatch = 1000\n'
+    async with Cores(cores.folder, postgres.url(database)).open(text) as core:
+        await scan(core, items("a"))
+        postgres.sql("ANALYZE", database)
+        for printed in (items(*range(many)), items(*range(many)), items("a")):
+            await scan(core, printed)
+
+    # A session reports its counts as it ends.
+    await eventually(lambda: not postgres.sql(f"SELECT 1 FROM pg_stat_activity WHERE datname = '{database}'"))
+    counts = "SELECT SUM(pg_stat_get_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^(findings|handled)'"
+    assert postgres.sql(counts, database)[0][0] < 50 * many
 
 
 async def test_texts_keep_their_marks_and_their_order_whatever_the_databases_locale(postgres):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -17,12 +18,13 @@ from scheduler.workspace.findings import Source, Tally
 from scheduler.workspace.items import BadScan
 from storage import findings as stored
 from storage import sources
-from storage.database import Tx
+from storage.database import StoreError, Tx
 from storage.runs import Outcome, Run
 
 T = TypeVar("T")
 MAX_BYTES = 200_000_000
 AT_ONCE = 500
+FIRST_SURVEY = 500  # rows that a scan has written; the next is at four times as many
 GONE_KEPT = 30 * 86_400.0
 
 
@@ -67,6 +69,16 @@ async def _write_ahead(journal: Journal, printed: str) -> Tally:
     async def write(operation: Callable[[Tx], T]) -> T | None:
         return None if journal.run.dry_run else await journal.proceed(lambda tx, run: _as_writer(tx, run, operation))
 
+    written, next_survey = 0, FIRST_SURVEY
+
+    async def write_rows(count: int, operation: Callable[[Tx], None]) -> None:
+        nonlocal written, next_survey
+        await write(operation)
+        if (written := written + count) >= next_survey and not journal.run.dry_run:
+            next_survey = 4 * written
+            with suppress(StoreError):  # it only makes things quicker
+                await store.read(stored.survey)
+
     if not journal.run.dry_run:
         await journal.proceed(partial(_claim, automation=automation))
     source = await store.read(findings.load, automation)
@@ -81,7 +93,7 @@ async def _write_ahead(journal: Journal, printed: str) -> Tally:
         if suspects := await asyncio.to_thread(detection.next_slice):
             known = await store.read(stored.outlines, name, last, [each.key for each in suspects]) if last else {}
             if rows := detection.revise(suspects, known):
-                await write(partial(stored.write_ahead, generation=ahead, found=rows))
+                await write_rows(len(rows), partial(stored.write_ahead, generation=ahead, found=rows))
 
     tally, after = detection.tally, 0
     missing = source.tally.open - (tally.open - tally.new)
@@ -89,7 +101,7 @@ async def _write_ahead(journal: Journal, printed: str) -> Tally:
         after = keys[-1][0]
         if gone := [number for number, key in keys if key not in detection.open_keys]:
             tally.gone += len(gone)
-            await write(partial(stored.write_gone_ahead, generation=ahead, ids=gone))
+            await write_rows(len(gone), partial(stored.write_gone_ahead, generation=ahead, ids=gone))
     sample = detection.sample()
     await write(lambda tx: sources.put_scan(tx, name, ahead, tally.dump(), sample))
     return tally
