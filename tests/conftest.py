@@ -52,7 +52,9 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("postgres"):
-        items[:] = [item for item in items if "database_url" in item.fixturenames]
+        items[:] = [
+            each for each in items if "database_url" in each.fixturenames and not each.get_closest_marker("sqlite")
+        ]
 
 
 @pytest.fixture(scope="session")

@@ -103,6 +103,7 @@ async def test_only_an_admin_grants_lists_or_revokes_and_only_the_owner_becomes_
         await access.open_console(site.core, Caller("person:2", "deputy", Role.ADMIN))
 
 
+@pytest.mark.sqlite
 async def test_no_secret_is_stored_in_the_clear(site):
     key = (await access.create_key(site.core, OWNER, "laptop")).key
     link = (await access.invite(site.core, OWNER, "guest")).url

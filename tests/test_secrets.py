@@ -106,6 +106,7 @@ async def test_a_chatgpt_sign_in_that_a_command_prints_is_removed(cores):
     assert printed == tokens | {"access_token": "[redacted]", "refresh_token": "[redacted]"}
 
 
+@pytest.mark.sqlite
 async def test_a_key_that_was_moved_out_of_the_file_is_in_no_later_backup(cores, tmp_path):
     text = '[models.m]\nprovider = "openai"\nname = "m"\napi_key = "KEY"'
     async with cores.open(text.replace("KEY", "written-out-key")) as core:

@@ -242,6 +242,7 @@ async def test_a_full_queue_refuses_new_deliveries_but_still_knows_duplicates(co
             await runs.cancel(hooks.core, OWNER, run_id)
 
 
+@pytest.mark.sqlite
 async def test_a_full_disk_gets_503_and_the_resend_is_accepted(cores):
     body, key = {"text": "x" * 200_000}, {"Idempotency-Key": "once"}
     async with sending(cores, hooked()) as hooks:
