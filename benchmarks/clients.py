@@ -6,7 +6,9 @@ import json
 import re
 from contextlib import asynccontextmanager, suppress
 
-VERSION = "2025-06-18"
+from tests.support.stdio import envelope
+
+VERSION, NEWEST = "2025-06-18", "2026-07-28"
 HELLO = {"protocolVersion": VERSION, "capabilities": {}, "clientInfo": {"name": "benchmarks", "version": "1"}}
 
 
@@ -66,12 +68,16 @@ async def stdio(command, environment):
 class Http(Client):
     """One request at a time, on one connection."""
 
-    def __init__(self, reader, writer, head):
-        self.reader, self.writer, self.head = reader, writer, head
+    def __init__(self, reader, writer, head, version):
+        self.reader, self.writer, self.head, self.version = reader, writer, head, version
 
     async def exchange(self, message):
+        head = f"{self.head}MCP-Protocol-Version: {self.version}\r\n"
+        if self.version == NEWEST:
+            head += f"Mcp-Method: {message['method']}\r\nMcp-Name: {message['params']['name']}\r\n"
+            message["params"]["_meta"] = envelope()
         body = json.dumps(message).encode()
-        self.writer.write(f"{self.head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        self.writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
         head = await self.reader.readuntil(b"\r\n\r\n")
         if length := re.search(rb"(?i)content-length: (\d+)", head):
             return json.loads(await self.reader.readexactly(int(length[1])))
@@ -83,14 +89,14 @@ class Http(Client):
 
 
 @asynccontextmanager
-async def http(url, key):
+async def http(url, key, version=VERSION):
     address = url.removeprefix("http://")
     reader, writer = await asyncio.open_connection(*address.split(":"))
     head = (
-        f"POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\nMCP-Protocol-Version: {VERSION}\r\n"
+        f"POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\n"
         "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
     )
     try:
-        yield Http(reader, writer, head)
+        yield Http(reader, writer, head, version)
     finally:
         writer.close()

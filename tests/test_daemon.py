@@ -258,7 +258,7 @@ def test_the_log_is_rotated_and_holds_no_secret(tmp_path, monkeypatch):
     monkeypatch.setattr(logging, "raiseExceptions", True)
     with logs.logging_to(tmp_path, logs.Scrubbed(lambda text: text.replace("hunter2", "[redacted]")), terminal=False):
         for _ in range(100):
-            logging.getLogger("some.library").error("It failed.", exc_info=ValueError("hunter2 is wrong"))
+            logging.getLogger("elsewhere").error("It failed.", exc_info=ValueError("hunter2 is wrong"))
     texts = [file.read_text() for file in tmp_path.iterdir()]
     assert len(texts) == logs.OLD_FILES + 1
     assert all("[redacted] is wrong" in text and "hunter2" not in text for text in texts)

@@ -1,21 +1,16 @@
 """Listing and searching a board of 100,000 issues, against the same on a board that just fills a page."""
 
 import random
-import sqlite3
-from contextlib import closing
-from statistics import median
-from time import perf_counter, time
+from operator import methodcaller
 
 from benchmarks.bench import Row
+from benchmarks.growing import GROWTH, editing, side_by_side
 from server.local import Client
 from storage import automations, issues
-from storage.database import Tx
 from storage.issues import Author, Status, Voice
-from storage.sqlite import FILE_NAME
 
 SMALL, LARGE = 200, 100_000
 RARE = 25  # issues of the rare sort, spread over the whole board
-GROWTH = 1.5
 AUTOMATIONS = """
 [automations.busy]
 command = ["true"]
@@ -34,11 +29,9 @@ QUERIES = {
 
 
 def fill(watchbill, size):
-    """Through the storage operations that runs use, while no daemon has the database."""
+    """Through the storage operations that runs use."""
     chance, author = random.Random(size), Author("busy", Voice.AGENT, "busy")
-    with closing(sqlite3.connect(watchbill.data_dir / FILE_NAME)) as connection, connection:
-        connection.execute("PRAGMA cache_size = -200000")
-        tx = Tx(connection, time())
+    with editing(watchbill) as tx:
         definition = automations.require(tx, "busy").definition
         for number in range(size):
             rare = number % (size // RARE) == 0
@@ -56,17 +49,6 @@ def fill(watchbill, size):
             issues.add_comment(tx, issue.number, author, f"The {parity} report {'zeppelin' * rare}: {prose}")
 
 
-def side_by_side(clients, samples, method, **arguments):
-    """In turns, so that a noisy moment costs both alike."""
-    times = [[] for _ in clients]
-    for _ in range(samples):
-        for client, taken in zip(clients, times, strict=True):
-            began = perf_counter()
-            client.call(method, **arguments)
-            taken.append(perf_counter() - began)
-    return [median(taken) * 1000 for taken in times]
-
-
 async def measure(bench):
     with bench.watchbill(AUTOMATIONS) as small, bench.watchbill(AUTOMATIONS) as large:
         for watchbill, size in ((small, SMALL), (large, LARGE)):
@@ -77,5 +59,6 @@ async def measure(bench):
         calls |= {"one issue": ("issues.get", {"issue": 1}), "`list`": ("automations.every", {})}
         with Client(small.config) as few, Client(large.config) as many:
             for name, (method, arguments) in calls.items():
-                base, grown = side_by_side((few, many), bench.samples(200), method, **arguments)
+                call = methodcaller("call", method, **arguments)
+                base, grown = await side_by_side((few, many), bench.samples(200), call)
                 yield Row(f"{LARGE:,} issues: {name}", grown, "ms", GROWTH * base, f"{GROWTH} times {SMALL} issues")

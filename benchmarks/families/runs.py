@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.bench import CALLERS, ECHO, TURN, Row, run, text_of
-from benchmarks.clients import http
+from benchmarks.clients import NEWEST, VERSION, http
 
 WORKLOADS = (
     ("echo", "`echo`", 3.9, 0.45, "add_task", {"command": "echo hello"}),
@@ -23,7 +23,7 @@ async def peer_latency(bench, tool, definition):
 
 async def measure(bench):
     with bench.watchbill(ECHO + TURN, f"slots = {CALLERS}") as watchbill:
-        watchbill.start()
+        key = watchbill.start().key()
         for agent, label, calls, share, tool, definition in WORKLOADS:
             peer = bench.peer and await peer_latency(bench, tool, definition)
             target = (calls * bench.floor.call, f"{calls} F")
@@ -31,7 +31,9 @@ async def measure(bench):
                 single = await bench.latency(partial(run, client, agent))
                 rate = await bench.rate(partial(run, client, agent))
             yield Row(f"`run_agent` to result, {label}, stdio", single, "ms", *target, peer)
-            async with http(watchbill.url, watchbill.key()) as client:
-                yield Row("The same over HTTP", await bench.latency(partial(run, client, agent)), "ms", *target)
+            for version in (NEWEST, VERSION):
+                async with http(watchbill.url, key, version) as client:
+                    remote = await bench.latency(partial(run, client, agent))
+                yield Row(f"The same over HTTP, revision {version}", remote, "ms", *target)
             goal = (share * bench.floor.rate, f"{share} of F's rate")
             yield Row(f"{CALLERS} callers, {label}", rate, "runs/s", *goal, at_least=True)
