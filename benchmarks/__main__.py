@@ -27,16 +27,24 @@ def hardware():
     return f"{cpu}, {size}; {platform.system()}, Python {platform.python_version()}"
 
 
-async def report(names, quick, folder):
+async def measure(bench, name, rounds):
+    """A machine's speed drifts, so each round has its own floor. A row comes from its median round, by its target."""
+    family, taken = importlib.import_module(f"{families.__name__}.{name}"), []
+    for _ in range(rounds):
+        await bench.take_floor()
+        taken.append([row async for row in family.measure(bench)])
+    by_ratio = (sorted(rows, key=lambda row: row.value / (row.target or 1)) for rows in zip(*taken, strict=True))
+    return [rows[rounds // 2] for rows in by_ratio]
+
+
+async def report(names, quick, rounds, folder):
     """A missed target is a finding. Only a family that could not be measured is a failure."""
     status = 0
     async with Bench.open(folder, quick) as bench:
-        print(f"{hardware()}.\n\n{bench.floor}\n")
-        print("| Workload | Watchbill | mcp-cron | Target | Met |\n|---|---|---|---|---|")
+        print(f"{hardware()}.\n\n| Workload | Watchbill | mcp-cron | Target | Met |\n|---|---|---|---|---|")
         for name in names:
             try:
-                async for row in importlib.import_module(f"{families.__name__}.{name}").measure(bench):
-                    print(row, flush=True)
+                print(*await measure(bench, name, rounds), sep="\n", flush=True)
             except Exception:
                 traceback.print_exc()
                 print(f"| {name} | could not be measured | | | **no** |", flush=True)
@@ -48,6 +56,7 @@ def main():
     known = [module.name for module in pkgutil.iter_modules(families.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="take fewer samples")
+    parser.add_argument("--rounds", type=int, choices=(1, 3, 5, 7, 9), default=1, help="give the median of this many")
     parser.add_argument(
         "family", nargs="*", help=f"{', '.join(known)}. Without one, all but {' and '.join(ON_REQUEST)}"
     )
@@ -56,7 +65,7 @@ def main():
         parser.error(f"Unknown family {unknown.pop()!r}. Choose from {', '.join(known)}.")
     names = options.family or [name for name in known if name not in ON_REQUEST]
     with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(report(names, options.quick, Path(folder)))
+        return asyncio.run(report(names, options.quick, options.rounds, Path(folder)))
 
 
 sys.exit(main())

@@ -50,16 +50,12 @@ class Row:
 
 @dataclass(frozen=True)
 class Floor:
+    """F: an SDK server whose tool does nothing."""
+
     start: float  # ms
     call: float  # ms
     rate: float  # calls a second
     memory: float  # MB
-
-    def __str__(self):
-        return (
-            f"F, an SDK server whose tool does nothing: starts in {self.start:,.0f} ms, {self.call:.2f} ms a call, "
-            f"{self.rate:,.0f} calls/s, {self.memory:.0f} MB. Times are medians."
-        )
 
 
 def megabytes(pid):
@@ -86,13 +82,14 @@ class Bench:
     async def open(cls, folder, quick):
         command, pipe = [sys.executable, "-m", "tests.support.model"], subprocess.PIPE
         with subprocess.Popen(command, cwd=ROOT, env={}, stdin=pipe, stdout=pipe, text=True) as model:
-            bench = cls(folder, quick, model.stdout.readline().strip())
-            start = await bench.start_time(bench.floor_server)
-            async with bench.floor_server() as client:
-                memory = megabytes(client.process.pid)
-                call = await bench.latency(lambda: client.call("nothing"))
-                bench.floor = Floor(start, call, await bench.rate(lambda: client.call("nothing")), memory)
-            yield bench
+            yield cls(folder, quick, model.stdout.readline().strip())
+
+    async def take_floor(self):
+        start = await self.start_time(self.floor_server)
+        async with self.floor_server() as client:
+            memory = megabytes(client.process.pid)
+            call = await self.latency(lambda: client.call("nothing"))
+            self.floor = Floor(start, call, await self.rate(lambda: client.call("nothing")), memory)
 
     def environment(self):
         return {"PATH": os.environ["PATH"], "HOME": tempfile.mkdtemp(dir=self.folder)}
