@@ -28,10 +28,9 @@ def hardware():
 
 
 async def measure(bench, name, rounds):
-    """A machine's speed drifts, so each round has its own floor. A row comes from its median round, by its target."""
+    """Each row comes from its median round, by its ratio to its target."""
     family, taken = importlib.import_module(f"{families.__name__}.{name}"), []
     for _ in range(rounds):
-        await bench.take_floor()
         taken.append([row async for row in family.measure(bench)])
     by_ratio = (sorted(rows, key=lambda row: row.value / (row.target or 1)) for rows in zip(*taken, strict=True))
     return [rows[rounds // 2] for rows in by_ratio]

@@ -85,6 +85,7 @@ class Bench:
             yield cls(folder, quick, model.stdout.readline().strip())
 
     async def take_floor(self):
+        """A machine's speed drifts, so a family whose targets rest on `floor` takes it afresh."""
         start = await self.start_time(self.floor_server)
         async with self.floor_server() as client:
             memory = megabytes(client.process.pid)

@@ -26,6 +26,7 @@ def load(page, person):
 
 
 async def measure(bench):
+    await bench.take_floor()
     with ExitStack() as stack:
         model, people = stack.enter_context(ScriptedModel()), []
         for size in (SMALL, LARGE):

@@ -23,6 +23,7 @@ async def idle(bench, pid):
 
 
 async def measure(bench):
+    await bench.take_floor()
     crons = [f"{n % 60} {(datetime.now(UTC).hour + 12) % 24} * * *" for n in range(COUNT)]
     text = "".join(
         f'[automations.job-{n}]\ndescription = "Checks service {n}."\ncommand = "true"\nexpose = true\n'

@@ -152,6 +152,7 @@ async def rows(bench, few, many):
 
 
 async def measure(bench):
+    await bench.take_floor()
     for case, size in CASES.items():
         async with Site.open(bench, Size()) as few, Site.open(bench, size) as many:
             async for row in rows(bench, few, many):

@@ -22,6 +22,7 @@ async def peer_latency(bench, tool, definition):
 
 
 async def measure(bench):
+    await bench.take_floor()
     with bench.watchbill(ECHO + TURN, f"slots = {CALLERS}") as watchbill:
         key = watchbill.start().key()
         for agent, label, calls, share, tool, definition in WORKLOADS:

@@ -29,6 +29,7 @@ def resumption(bench):
 
 
 async def measure(bench):
+    await bench.take_floor()
     floor = bench.floor.start
     peer = bench.peer and await bench.start_time(bench.mcp_cron)
     with bench.watchbill(ECHO) as watchbill:

@@ -40,6 +40,7 @@ async def send(url, ids, times):
 
 
 async def measure(bench):
+    await bench.take_floor()
     count, times, others = bench.samples(15_000), [], []
 
     async def assist(client):
