@@ -22,7 +22,7 @@ PATIENCE = 12.0  # for the answer to one statement
 REST = 0.25  # after a failed attempt to connect, so that those who queued behind it fail at once
 DEFAULTS = {"connect_timeout": "3", "application_name": "watchbill"}
 # The first two end the session of a frozen client, which would otherwise keep the write lock from everyone.
-# Every query has an index, and without the last two the planner reads whole tables for a batch of keys.
+# Every query has an index. With its usual costs, the planner would read a whole table for a batch of keys.
 SETTINGS = """SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '5s'; SET lock_timeout = '10s';
     SET jit = off; SET enable_seqscan = off; SET random_page_cost = 1.1;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
